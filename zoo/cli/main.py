@@ -1,0 +1,65 @@
+"""The `zoo` command. Only the chosen command's module is imported, so help is instant."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from zoo.errors import ZooError
+
+# Each has a module here with `arguments(parser)` and `run(args)`, which may return an exit status.
+COMMANDS = {
+    "demo": "run the whole path on a synthetic cohort",
+    "list": "show the models and recipes",
+    "check": "find the problems in a cohort table, before any compute is spent",
+    "pack": "make a tile store from class folders, a flat folder or tar shards",
+    "tile": "make a tile store from slides",
+    "train": "train a recipe, and score it on held-out patients",
+    "predict": "predict slides, images, folders, shards or a store",
+    "evaluate": "score a model on a labelled store",
+    "adapt": "fit a model to a new institution, and score it before and after",
+    "embed": "write each tile's features",
+    "explore": "draw a map of embeddings, and compare groups",
+    "compare": "set runs side by side, with paired tests",
+    "export": "write a model as ONNX, or for WSInfer",
+    "publish": "write a model to a folder, the Hugging Face Hub or W&B",
+    "brats": "BraTS-Path entries: submit, check, score, container",
+    "grade": "glioma grading from nuclear features: features, fit, predict",
+    "ihc": "lymphoma subtyping from IHC: fit, score, hans",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="zoo", description="Brain-tumour histopathology models. Research use only.")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if argv[:1] == [name]:
+            module = importlib.import_module(f"zoo.cli.{name}")
+            module.arguments(command)
+    args, rest = parser.parse_known_args(argv or ["--help"])
+    try:
+        if hasattr(args, "overrides"):  # A command takes recipe keys by `set_defaults(overrides={})`.
+            args.overrides = _overrides(rest)
+        elif rest:
+            parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        return module.run(args) or 0
+    except (ZooError, OSError) as error:
+        print(f"zoo {args.command}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print(f"zoo {args.command}: interrupted.", file=sys.stderr)
+        return 130
+
+
+def _overrides(words: list[str]) -> dict[str, str]:
+    """Read `--dotted.key value` and `--dotted.key=value`."""
+    overrides, rest = {}, iter(words)
+    for word in rest:
+        key, equals, value = word.partition("=")
+        given = value if equals else next(rest, None)
+        if not key.startswith("--") or given is None or given.startswith("--"):
+            raise ZooError(f"Could not read {word}. Set a recipe key as --key value, such as --trainer.max_epochs 5.")
+        overrides[key[2:]] = given
+    return overrides

@@ -1,0 +1,1 @@
+"""The cohort table, the tile store and splits."""

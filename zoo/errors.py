@@ -1,0 +1,32 @@
+"""The one error that users are meant to see."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class ZooError(ValueError):
+    """A mistake the user can mend. The message names the file, the cause and the fix; the command line prints it."""
+
+
+def listing(names: Iterable[object], most: int = 10) -> str:
+    """Join names for a message, counting those past `most`."""
+    shown = [str(name) for name in names]
+    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def suggestion(name: str, choices: Iterable[str]) -> str:
+    """Return a sentence with the nearest choice to a misspelt name, or with the choices where none is near."""
+    known = sorted(choices)
+    nearest = difflib.get_close_matches(name, known, n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {listing(known, 40)}."
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import a library that only one command needs, naming its extra where it is missing."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ZooError(f"This needs {error.name}. In the project's folder, run: pip install '.[{extra}]'") from error

@@ -1,0 +1,1 @@
+"""Metrics, intervals and statistical tests, from the prediction table alone."""

@@ -1,0 +1,82 @@
+"""The one decoder and the one resize. A different filter can shift a probability by a third, so all code uses these."""
+
+import io
+
+import cv2
+import numpy as np
+import simplejpeg
+from PIL import Image
+
+from zoo.errors import ZooError
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff")
+MAX_IMAGE_PIXELS = 80_000_000
+
+
+class UnreadableImage(ZooError):
+    """Its message gives the cause alone; the caller knows the name."""
+
+
+def decode(data: bytes, toward_px: int | None = None) -> np.ndarray:
+    """Return a JPEG, PNG or TIFF file's pixels as RGB uint8, with any transparency on white.
+
+    With `toward_px`, a JPEG may come back reduced, as by the first step of `resize` to that size.
+    """
+    try:
+        if data[:2] == b"\xff\xd8":
+            height, width, _, _ = simplejpeg.decode_jpeg_header(data)
+            _check_size(height, width)
+            factor = reduction(height, width, toward_px) if toward_px else 1
+            reduced = {"min_height": height // factor, "min_width": width // factor} if factor > 1 else {}
+            return simplejpeg.decode_jpeg(data, **reduced)
+        with Image.open(io.BytesIO(data), formats=("PNG", "TIFF")) as image:
+            _check_size(image.height, image.width)
+            return to_rgb(image)
+    except Image.UnidentifiedImageError as error:
+        raise UnreadableImage("not a JPEG, PNG or TIFF image" if data else "an empty file") from error
+    except (OSError, ValueError, KeyError, SyntaxError, Image.DecompressionBombError) as error:
+        raise UnreadableImage(str(error)) from error
+
+
+def _check_size(height: int, width: int) -> None:
+    if height * width > MAX_IMAGE_PIXELS:
+        raise UnreadableImage(
+            f"{width} x {height} px is past the limit of {MAX_IMAGE_PIXELS // 10**6} megapixels for a plain image; "
+            "save it as a tiled TIFF and treat it as a slide"
+        )
+
+
+def to_rgb(image: Image.Image) -> np.ndarray:
+    if image.mode == "F":
+        raise UnreadableImage("floating-point pixels have no known range; save the image with 8 or 16 bits")
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255 instead of scaling it.
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def reduction(height: int, width: int, size_px: int) -> int:
+    """Return the largest of JPEG's cheap reductions (8, 4, 2, else 1) that divides an image and leaves `size_px`."""
+    fits = (f for f in (8, 4, 2) if height % f == width % f == 0 and min(height, width) // f >= size_px)
+    return next(fits, 1)
+
+
+def resize(pixels: np.ndarray, size_px: int) -> np.ndarray:
+    """Resize to a square. Whole blocks are averaged first, so that pixels and a JPEG decoded at reduced scale agree."""
+    height, width = pixels.shape[:2]
+    if (factor := reduction(height, width, size_px)) > 1:
+        height, width = height // factor, width // factor
+        pixels = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA)
+    if height == width == size_px:
+        return pixels
+    # Less than a halving is left, where bilinear reads every pixel and is several times faster than area.
+    filter_ = cv2.INTER_AREA if max(height, width) >= 2 * size_px else cv2.INTER_LINEAR
+    return cv2.resize(pixels, (size_px, size_px), interpolation=filter_)
+
+
+def encode(pixels: np.ndarray, suffix: str = ".jpg", quality: int = 90) -> bytes:
+    """Encode RGB uint8 as `.png`, or as `.jpg` with full colour resolution."""
+    if suffix == ".jpg":
+        return simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality=quality, colorsubsampling="444")
+    return cv2.imencode(suffix, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes()

@@ -1,0 +1,1 @@
+"""From a bundle to predictions. Imports no Lightning, W&B or albumentations."""

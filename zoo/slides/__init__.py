@@ -1,0 +1,1 @@
+"""Whole slides: reader, tissue, grid, annotations and stains."""

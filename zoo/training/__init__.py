@@ -1,0 +1,1 @@
+"""LightningModules, the DataModule and what they need."""
