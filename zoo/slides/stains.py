@@ -34,7 +34,7 @@ MAX_GAIN = 2.0
 
 _DENSITY = -np.log(np.arange(256).clip(1) / 255).astype(np.float32)
 # Both H&E stains absorb green most. By how far green lies below red or blue: 0 for glass, 1 for stained tissue.
-_STAINED = np.interp(np.arange(256), [8, 24], [0, 1]).astype(np.float32)
+_STAINED = np.interp(np.arange(256), [10, 30], [0, 1]).astype(np.float32)
 
 
 def optical_density(pixels: np.ndarray) -> np.ndarray:
@@ -95,8 +95,10 @@ def normalise_together(tiles: Sequence[np.ndarray], reference: Statistics) -> li
 
 
 def _green_deficit(pixels: np.ndarray) -> np.ndarray:
+    """In 255ths of the brighter of red and blue, so that dark nuclei count as stained."""
     red, green, blue = cv2.split(pixels)
-    return cv2.subtract(cv2.max(red, blue), green)
+    brighter = cv2.max(red, blue)
+    return cv2.divide(cv2.subtract(brighter, green), brighter, scale=255)
 
 
 def _stained_sample(tile: np.ndarray) -> np.ndarray:
