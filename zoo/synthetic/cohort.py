@@ -88,7 +88,7 @@ def _write_slide(
     from zoo.synthetic.writer import write_slide
 
     pixels, lesion = draw_section(size, look, stain, share, rng)
-    write_slide(path, pixels, size, mpp)
+    write_slide(path, pixels, mpp=mpp, downsamples=(1, 4))
     contours, _ = cv2.findContours(lesion.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_TC89_L1)
     rings = [[*contour[:, 0].tolist(), contour[0, 0].tolist()] for contour in contours if len(contour) > 2]
     features = [

@@ -51,6 +51,7 @@ NUCLEI = {2: (13.0, 2.8), 3: (11.5, 3.0), 4: (9.0, 3.4)}
 def make_patients(count: int, sites: int = 2, seed: int = 0) -> pd.DataFrame:
     """Return one row per patient. Benign ones have no grade, markers or mutational burden."""
     rng = np.random.default_rng(seed)
+    sexes = rng.permutation(np.resize(["female", "male"], count)).tolist()
     rows = []
     for number, turn in enumerate(rng.permutation(count)):
         lap, profile = divmod(turn, len(PROFILES))
@@ -60,7 +61,7 @@ def make_patients(count: int, sites: int = 2, seed: int = 0) -> pd.DataFrame:
             # Each profile visits every site, so no label is confounded with it.
             "site": site_name((profile + lap) % sites),
             "age": round(rng.normal(44 if "idh" in altered else 58, 9)),
-            "sex": ("female", "male")[number % 2],
+            "sex": sexes[number],
             "malignancy": "malignant" if grade else "benign",
         }
         if grade:
