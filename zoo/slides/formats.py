@@ -1,0 +1,99 @@
+"""Tell slides from other files, and say why one does not open."""
+
+import logging
+import struct
+from pathlib import Path
+
+import numpy as np
+import openslide
+import tifffile
+
+from zoo import images
+from zoo.errors import ZooError
+from zoo.files import PathLike
+
+_TIFF_SLIDES = (".svs", ".ndpi", ".scn", ".bif", ".svslide", ".avs", ".qptiff", ".btf")
+_OTHER_SLIDES = (".mrxs", ".dcm", ".vms", ".vmu", ".czi")
+_UNSUPPORTED = (".isyntax", ".i2syntax", ".vsi", ".kfb", ".sdpc", ".lif", ".nd2")  # Known, so that they get a message.
+SLIDE_SUFFIXES = _TIFF_SLIDES + _OTHER_SLIDES + _UNSUPPORTED
+_TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_MAX_IMAGE_BYTES = 8 * images.MAX_IMAGE_PIXELS
+
+# tifffile logs each oddity of a damaged file; with no handler these would reach the terminal beside our one message.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
+
+
+def is_slide(path: PathLike) -> bool:
+    """Say whether a path names a whole slide, sound or not, rather than a plain image or anything else."""
+    path = Path(path)
+    if path.name.startswith("._") or path.is_dir():
+        return False
+    if path.suffix.lower() not in (".tif", ".tiff"):
+        return path.suffix.lower() in SLIDE_SUFFIXES
+    return path.is_file() and openslide.OpenSlide.detect_format(path) is not None
+
+
+def open_file(path: Path) -> openslide.OpenSlide | np.ndarray:
+    """Return OpenSlide's handle on a slide, or a plain image's pixels."""
+    if not path.is_file():
+        cause = "is a folder. Name the slide's file" if path.is_dir() else "does not exist. Check the path"
+        raise ZooError(f"{path} {cause}.")
+    suffix = path.suffix.lower()
+    if suffix == ".mrxs" and not (path.with_suffix("") / "Slidedat.ini").is_file():
+        raise ZooError(
+            f"{path} lacks its data folder: the pixels of an MRXS slide lie beside it, in {path.stem}/ with "
+            "Slidedat.ini. Copy that folder too."
+        )
+    try:
+        with path.open("rb") as file:
+            head = file.read(132)
+    except OSError as error:
+        raise ZooError(f"{path} cannot be read ({error.strerror}). Check its permissions.") from error
+    is_tiff = head[:4] in _TIFF_MAGIC
+    if not head or (is_tiff and suffix != ".ndpi" and _is_cut_short(path)):  # NDPI bends TIFF's offsets past 4 GB.
+        raise _damaged(path, f"it ends after {path.stat().st_size:,} bytes")
+    try:
+        return openslide.OpenSlide(path)
+    except openslide.OpenSlideUnsupportedFormatError as error:
+        if suffix in images.IMAGE_SUFFIXES:
+            return _plain_image(path)
+        if is_tiff and suffix == ".ndpi":
+            raise _damaged(path, "its directories cannot be read") from error
+        raise _unsupported(path, "OpenSlide finds no whole-slide image in it") from error
+    except openslide.OpenSlideError as error:
+        raise (_unsupported if "unsupported" in str(error).lower() else _damaged)(path, str(error)) from error
+
+
+def _plain_image(path: Path) -> np.ndarray:
+    if path.stat().st_size > _MAX_IMAGE_BYTES:
+        raise _unsupported(path, f"a plain image may take at most {_MAX_IMAGE_BYTES // 10**6} MB")
+    try:
+        return images.decode(path.read_bytes())
+    except images.UnreadableImage as error:
+        raise ZooError(f"{path} is no readable image: {error}. Save or copy it again.") from error
+
+
+def _is_cut_short(path: Path) -> bool:
+    """OpenSlide opens some truncated TIFFs, and fails only on reaching the lost tiles."""
+    size = path.stat().st_size
+    try:
+        with tifffile.TiffFile(path) as tiff:
+            for page in tiff.pages:
+                if not page.dataoffsets or np.add(page.dataoffsets, page.databytecounts).max() > size:
+                    return True
+            if not tiff.pages or tiff.pages.next_page_offset is None:
+                return True
+            tiff.filehandle.seek(tiff.pages.next_page_offset)
+            return struct.unpack(tiff.tiff.offsetformat, tiff.filehandle.read(tiff.tiff.offsetsize))[0] >= size
+    except (ValueError, TypeError, IndexError, struct.error):
+        return True
+
+
+def _damaged(path: Path, cause: str) -> ZooError:
+    return ZooError(f"{path} is truncated or damaged ({cause}). Copy or download it again.")
+
+
+def _unsupported(path: Path, cause: str) -> ZooError:
+    return ZooError(
+        f"{path} is in an unsupported format ({cause}). Export it as SVS, DICOM or a tiled, pyramidal TIFF."
+    )
