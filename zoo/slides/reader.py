@@ -107,7 +107,7 @@ class Slide:
     def read(
         self, x: int, y: int, width: int, height: int, out_size: int | tuple[int, int] | None = None
     ) -> np.ndarray:
-        """Return a level-0 box as RGB, resized to `out_size`: a side, or (width, height). Outside the slide is glass."""
+        """Return a level-0 box as RGB, at `out_size`: a side, or (width, height). Outside the slide is glass."""
         size = (width, height) if out_size is None else out_size if isinstance(out_size, tuple) else (out_size,) * 2
         pixels, corrupt = self._render((x, y, width, height), size)
         if corrupt:

@@ -11,7 +11,9 @@ import numpy as np
 from zoo.slides.reader import Slide
 
 MASK_MPP = 8.0
-MASK_PX = (256, 3072)  # The least and the most on the longer side.
+MAX_MASK_PX = 3072
+_SMALL_MASK_PX, _FINEST_MPP = 256, 2.0  # Small regions get a finer mask, short of showing the camera's noise.
+_PEN_EDGE_UM = 120.0
 _GAP_UM = 40.0  # Narrower gaps, such as those between nuclei or left by ice, count as tissue.
 _NEAR = np.ones((3, 3), np.uint8)
 
@@ -32,7 +34,9 @@ class TissueMask:
 
 
 def find_tissue(slide: Slide) -> TissueMask:
-    thumbnail, corrupt = slide.overview(int(np.clip(max(slide.size) * slide.mpp / MASK_MPP, *MASK_PX)))
+    length_um = max(slide.size) * slide.mpp
+    length_px = max(length_um / MASK_MPP, min(_SMALL_MASK_PX, length_um / _FINEST_MPP), 1)
+    thumbnail, corrupt = slide.overview(min(int(length_px), MAX_MASK_PX))
     step = max(slide.size) / max(thumbnail.shape[:2])
     mask, pen = classify(thumbnail, slide.mpp * step)
     for x, y, width, height in corrupt:  # These may be tissue: let their tiles be tried, and counted as corrupt.
@@ -43,17 +47,17 @@ def find_tissue(slide: Slide) -> TissueMask:
 def classify(pixels: np.ndarray, mpp: float) -> tuple[np.ndarray, np.ndarray]:
     """Return which pixels of an RGB thumbnail are tissue, and which are pen."""
     red, green, blue = cv2.split(pixels)
-    gap_px = int(np.clip(round(_GAP_UM / mpp / 2) * 2 + 1, 3, 63))
-    texture = cv2.blur(cv2.morphologyEx(green, cv2.MORPH_GRADIENT, _NEAR), (gap_px, gap_px))
+    gap = _square(_GAP_UM, mpp)
+    texture = cv2.blur(cv2.morphologyEx(green, cv2.MORPH_GRADIENT, _NEAR), gap.shape)
     glass = _glass_colour(pixels, texture)
     # What each channel absorbs. Stains absorb unevenly; shadows, dust and the coverslip's edge are grey.
     absorbed = [cv2.subtract(level, channel) for level, channel in zip(glass, (red, green, blue), strict=True)]
     most = cv2.max(cv2.max(absorbed[0], absorbed[1]), absorbed[2])
     colour = most - cv2.min(cv2.min(absorbed[0], absorbed[1]), absorbed[2])
-    is_faint = (cv2.blur(colour, (gap_px, gap_px)) >= 4) & (texture >= 4) & (most >= 4)
+    is_faint = (cv2.blur(colour, gap.shape) >= 4) & (texture >= 4) & (most >= 4)
     mask = ((colour >= 12) | is_faint).view(np.uint8)
-    mask = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((gap_px, gap_px), np.uint8))
-    pen = _pen(red, green, blue)
+    mask = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, gap)
+    pen = _pen(red, green, blue, mpp)
     return mask.view(bool) & ~pen, pen
 
 
@@ -66,13 +70,30 @@ def _glass_colour(pixels: np.ndarray, texture: np.ndarray) -> list[float]:
     return np.median(glass, axis=0).round().tolist() if len(glass) >= 0.02 * len(sample) else [250.0] * 3
 
 
-def _pen(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> np.ndarray:
+def _pen(red: np.ndarray, green: np.ndarray, blue: np.ndarray, mpp: float) -> np.ndarray:
+    """Find strokes of a colour that no stain gives, then follow them into their paler edges."""
+
     def times(channel: np.ndarray, factor: float, plus: float = 0) -> np.ndarray:
         return cv2.convertScaleAbs(channel, alpha=factor, beta=plus)
 
-    is_green = (green > times(red, 1.1, 10)) & (blue < times(green, 1.1, 6))
-    is_blue = (blue > times(red, 1.9, 20)) & (green > red)
-    is_red = (red > times(green, 4, 20)) & (red > times(blue, 2))
-    is_black = (cv2.max(red, blue) < 95) & (times(blue, 1.4, 8) > red)
-    pen = cv2.morphologyEx((is_green | is_blue | is_red | is_black).view(np.uint8), cv2.MORPH_OPEN, _NEAR)
+    is_green = (green > times(red, 1.1, 10)) & (blue < times(green, 1.25))
+    is_green &= (blue < times(green, 1, 6)) | (green > times(red, 1.4))  # Pale haematoxylin is a greenish blue.
+    is_blue = (blue > times(red, 2.2, 20)) & (green > red)
+    is_not_brown = times(blue, 1, 4) > green
+    is_red = (red > times(green, 4, 10)) & (red > times(blue, 2.2)) & is_not_brown
+    is_black = (cv2.max(red, blue) < cv2.min(times(green, 1, 22), 72)) & is_not_brown  # Dense nuclei are purple.
+    # Nuclei and red cells can have these colours too, but are narrower than any stroke.
+    pen = cv2.morphologyEx((is_green | is_blue | is_red | is_black).view(np.uint8), cv2.MORPH_OPEN, _square(24, mpp))
+    if not pen.any():
+        return pen.view(bool)
+    is_cold = (times(green, 1, 6) > red) & (red < 200)
+    is_scarlet = (cv2.subtract(red, blue) > times(cv2.subtract(blue, green), 3, 20)) & is_not_brown
+    edges = (is_cold | is_scarlet | (cv2.max(red, blue) < 90)).view(np.uint8) | pen
+    for _ in range(min(32, round(_PEN_EDGE_UM / mpp))):
+        pen = cv2.dilate(pen, _NEAR) & edges
     return cv2.dilate(pen, _NEAR).view(bool)
+
+
+def _square(side_um: float, mpp: float) -> np.ndarray:
+    side_px = max(3, int(side_um / mpp / 2) * 2 + 1)
+    return np.ones((side_px, side_px), np.uint8)
