@@ -5,6 +5,7 @@ This skips OpenSlide's ARGB conversion and compositing. Whatever is not decoded 
 
 import struct
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
@@ -12,6 +13,8 @@ import numpy as np
 import simplejpeg
 import tifffile
 
+# What tifffile raises on meeting nonsense in a directory.
+TIFF_ERRORS = (ValueError, TypeError, LookupError, ArithmeticError, struct.error)
 _JPEG, _APERIO_JPEG2000_RGB = 7, 33005
 _RGB, _YCBCR = 2, 6
 # Aperio's RGB tiles do not say that they are RGB, and a JPEG decoder would take them for YCbCr.
@@ -31,7 +34,7 @@ class TiffTiles:
     def __init__(self, path: Path) -> None:
         self._lock = threading.Lock()
         self.pages: dict[tuple[int, int], TiledPage] = {}
-        with tifffile.TiffFile(path) as tiff:
+        with suppress(*TIFF_ERRORS), tifffile.TiffFile(path) as tiff:
             for page in tiff.pages:
                 if isinstance(page, tifffile.TiffPage) and _is_decodable(page):
                     self.pages.setdefault((page.imagewidth, page.imagelength), TiledPage(page, self))
@@ -49,7 +52,9 @@ class TiffTiles:
 def _is_decodable(page: tifffile.TiffPage) -> bool:
     return (
         page.is_tiled
-        and page.compression in (_JPEG, _APERIO_JPEG2000_RGB)
+        and page.compression in (# What tifffile raises on meeting nonsense in a directory.
+TIFF_ERRORS = (ValueError, TypeError, LookupError, ArithmeticError, struct.error)
+_JPEG, _APERIO_JPEG2000_RGB)
         and page.photometric in (_RGB, _YCBCR)
         and (page.samplesperpixel, page.bitspersample, page.planarconfig) == (3, 8, 1)
         and page.tilewidth % 8 == page.tilelength % 8 == 0

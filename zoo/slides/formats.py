@@ -1,7 +1,9 @@
 """Tell slides from other files, and say why one does not open."""
 
+import glob
 import logging
 import struct
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ import tifffile
 from zoo import images
 from zoo.errors import ZooError
 from zoo.files import PathLike
+from zoo.slides.direct import TIFF_ERRORS
 
 _TIFF_SLIDES = (".svs", ".ndpi", ".scn", ".bif", ".svslide", ".avs", ".qptiff", ".btf")
 _OTHER_SLIDES = (".mrxs", ".dcm", ".vms", ".vmu", ".czi")
@@ -33,6 +36,32 @@ def is_slide(path: PathLike) -> bool:
     return path.is_file() and openslide.OpenSlide.detect_format(path) is not None
 
 
+def dicom_series(path: PathLike) -> str | None:
+    """Return what the files of one DICOM slide share. OpenSlide opens the whole slide from any of them."""
+    if Path(path).suffix.lower() != ".dcm":
+        return None
+    try:
+        with openslide.OpenSlide(path) as handle:
+            series = handle.properties.get("dicom.SeriesInstanceUID")
+    except openslide.OpenSlideError:
+        return None
+    return series and f"{Path(path).resolve().parent} {series}"
+
+
+def file_identity(path: PathLike) -> list[tuple[str, int, int]]:
+    """Return the name, size and time of change of a file, and of those beside it that hold a slide's pixels."""
+    path = Path(path)
+    patterns = {".mrxs": (path.with_suffix(""), "*"), ".dcm": (path.parent, "*.[dD][cC][mM]")}
+    patterns |= dict.fromkeys((".vms", ".vmu"), (path.parent, f"{glob.escape(path.stem)}*"))
+    folder, pattern = patterns.get(path.suffix.lower(), (None, ""))
+    identity = []
+    for file in sorted({path, *(folder.glob(pattern) if folder else ())}):
+        with suppress(OSError):  # Whoever opens a missing file reports it.
+            status = file.stat()
+            identity.append((str(file.resolve()), status.st_size, status.st_mtime_ns))
+    return identity
+
+
 def open_file(path: Path) -> openslide.OpenSlide | np.ndarray:
     """Return OpenSlide's handle on a slide, or a plain image's pixels."""
     if not path.is_file():
@@ -46,19 +75,20 @@ def open_file(path: Path) -> openslide.OpenSlide | np.ndarray:
         )
     try:
         with path.open("rb") as file:
-            head = file.read(132)
+            head = file.read(4)
     except OSError as error:
         raise ZooError(f"{path} cannot be read ({error.strerror}). Check its permissions.") from error
     is_tiff = head[:4] in _TIFF_MAGIC
-    if not head or (is_tiff and suffix != ".ndpi" and _is_cut_short(path)):  # NDPI bends TIFF's offsets past 4 GB.
+    is_cut_short = _is_cut_short(path) if is_tiff else False
+    if not head or (is_cut_short and suffix != ".ndpi"):  # NDPI bends TIFF's offsets past 4 GB.
         raise _damaged(path, f"it ends after {path.stat().st_size:,} bytes")
     try:
         return openslide.OpenSlide(path)
     except openslide.OpenSlideUnsupportedFormatError as error:
+        if is_cut_short is not False:
+            raise _damaged(path, "its directories cannot be read") from error
         if suffix in images.IMAGE_SUFFIXES:
             return _plain_image(path)
-        if is_tiff and suffix == ".ndpi":
-            raise _damaged(path, "its directories cannot be read") from error
         raise _unsupported(path, "OpenSlide finds no whole-slide image in it") from error
     except openslide.OpenSlideError as error:
         raise (_unsupported if "unsupported" in str(error).lower() else _damaged)(path, str(error)) from error
@@ -73,20 +103,20 @@ def _plain_image(path: Path) -> np.ndarray:
         raise ZooError(f"{path} is no readable image: {error}. Save or copy it again.") from error
 
 
-def _is_cut_short(path: Path) -> bool:
-    """OpenSlide opens some truncated TIFFs, and fails only on reaching the lost tiles."""
+def _is_cut_short(path: Path) -> bool | None:
+    """OpenSlide opens some truncated TIFFs, and fails only on reaching the lost tiles. None: it cannot be told."""
     size = path.stat().st_size
     try:
         with tifffile.TiffFile(path) as tiff:
             for page in tiff.pages:
-                if not page.dataoffsets or np.add(page.dataoffsets, page.databytecounts).max() > size:
+                if np.add(page.dataoffsets, page.databytecounts).max() > size:
                     return True
             if not tiff.pages or tiff.pages.next_page_offset is None:
                 return True
             tiff.filehandle.seek(tiff.pages.next_page_offset)
             return struct.unpack(tiff.tiff.offsetformat, tiff.filehandle.read(tiff.tiff.offsetsize))[0] >= size
-    except (ValueError, TypeError, IndexError, struct.error):
-        return True
+    except TIFF_ERRORS:
+        return None
 
 
 def _damaged(path: Path, cause: str) -> ZooError:

@@ -59,7 +59,14 @@ def lay_out(slide: Slide, spec: TileSpec) -> Layout:
     unit = min(4, images.reduction(spec.size_px, spec.size_px, _USUAL_INPUT_PX))
     cut_px = spec.size_px if abs(ratio - 1) <= SCALE_TOLERANCE else max(1, round(spec.size_px * ratio / unit)) * unit
     layout = Layout(scale, cut_px, max(1, round(cut_px * (1 - spec.overlap) / unit)) * unit)
-    if (positions := len(layout.starts(0)) * len(layout.starts(1))) > MAX_POSITIONS:
+    positions = len(layout.starts(0)) * len(layout.starts(1))
+    if not positions:
+        width_um, height_um = (side * slide.mpp for side in slide.size)
+        raise ZooError(
+            f"{slide.path} is smaller than one tile: it spans {width_um:.0f} by {height_um:.0f} microns, and a tile "
+            f"{spec.size_um:.0f}. Check its pixel size, or use a larger region."
+        )
+    if positions > MAX_POSITIONS:
         raise ZooError(
             f"{slide.path} has room for {positions:,} such tiles, past the limit of {MAX_POSITIONS:,}. "
             "Check its pixel size, or use larger tiles or less overlap."

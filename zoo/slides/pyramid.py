@@ -94,8 +94,8 @@ class SlidePyramid:
             image = self._handle.read_region(corner, level, cell)
         except openslide.OpenSlideError:
             # One error leaves a handle failing for good, and it may have been another thread's: try alone.
-            self._handle = openslide.OpenSlide(self._path)
             try:
+                self._handle = openslide.OpenSlide(self._path)
                 with openslide.OpenSlide(self._path) as alone:
                     image = alone.read_region(corner, level, cell)
             except openslide.OpenSlideError:

@@ -118,11 +118,12 @@ class Slide:
         """Return all of level 0, at most `max_px` on its longer side. Corrupt parts are blank."""
         return self.overview(max_px)[0]
 
-    def overview(self, max_px: int) -> tuple[np.ndarray, list[Box]]:
-        """Return the thumbnail, and the level-0 boxes that no level could supply."""
-        shrink = max(1.0, max(self.size) / max_px)
-        width, height = (max(1, round(side / shrink)) for side in self.size)
-        return self._render((0, 0, *self.size), (width, height))
+    def overview(self, max_px: int, box: Box | None = None) -> tuple[np.ndarray, list[Box]]:
+        """Return a thumbnail of the slide or of a `box`, and the level-0 boxes that no level could supply."""
+        box = box or (0, 0, *self.size)
+        shrink = max(1.0, max(box[2:]) / max_px)
+        width, height = (max(1, round(side / shrink)) for side in box[2:])
+        return self._render(box, (width, height))
 
     def _render(
         self, box: tuple[float, float, float, float], size: tuple[int, int], coarsest_level: int | None = None

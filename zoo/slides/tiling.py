@@ -89,6 +89,10 @@ class TilePlan:
             )
 
 
+def tile_names(slide: str, corners: np.ndarray) -> list[str]:
+    return [f"{slide}_x{x}_y{y}" for x, y in corners.tolist()]
+
+
 def plan_tiles(
     slide: Slide,
     spec: TileSpec,

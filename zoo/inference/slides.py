@@ -1,0 +1,97 @@
+"""Stream a slide through a model, with no tile files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from zoo.errors import ZooError
+from zoo.files import PathLike
+from zoo.parallel import ordered_map
+from zoo.progress import progress
+from zoo.slides.reader import Box, open_slide
+from zoo.slides.tiling import TilePlan, plan_tiles, tile_names
+
+if TYPE_CHECKING:
+    from zoo.inference.predictor import Predictor
+
+
+@dataclass(frozen=True, eq=False)
+class SlidePrediction:
+    """A row for each tile, row by row in OpenSlide's frame, and none where there is no tissue.
+
+    `thumbnail`, if one was asked for, shows `bounds`. `blurred` and `corrupt` count the tissue tiles left out.
+    """
+
+    tiles: pd.DataFrame
+    thumbnail: np.ndarray | None
+    bounds: Box
+    mpp: float
+    blurred: int
+    corrupt: int
+
+
+def check_pixel_size(model: "Predictor") -> None:
+    if model.tile.mpp is None:
+        raise ZooError(
+            "This model cannot be run on slides: its training tiles had no pixel size, so their field of view is "
+            "unknown. Predict tiles cut at the scale it was trained on, or train it again with --tile.mpp."
+        )
+
+
+def predict_slide(
+    model: "Predictor",
+    path: PathLike,
+    *,
+    mpp: float | None = None,
+    annotations: PathLike | None = None,
+    name: str | None = None,
+    thumbnail_px: int | None = None,
+    **tiling: Any,
+) -> SlidePrediction:
+    """Predict the tissue of a slide, or only that inside its `annotations`. `tiling` goes to `plan_tiles`."""
+    check_pixel_size(model)
+    name = name or Path(path).stem
+    with open_slide(path, mpp) as slide:
+        within = None
+        if annotations is not None:
+            from zoo.slides.annotations import covered, read_annotations
+
+            within = covered(read_annotations(annotations, slide.bounds[:2]))
+        plan = plan_tiles(slide, model.tile, within=within, **tiling)
+        corners, scores = _run(model, plan, name)
+        thumbnail = _thumbnail(plan, thumbnail_px) if thumbnail_px else None
+    places = pd.DataFrame({"name": tile_names(name, corners), "slide": name, "x": corners[:, 0], "y": corners[:, 1]})
+    places = places.astype({"name": "str", "slide": "str"}).assign(width=plan.side, height=plan.side)
+    tiles = pd.concat([places, scores], axis=1).sort_values(["y", "x"], ignore_index=True)
+    return SlidePrediction(tiles, thumbnail, slide.bounds, slide.mpp, plan.blurred, plan.corrupt)
+
+
+def _run(model: "Predictor", plan: TilePlan, name: str) -> tuple[np.ndarray, pd.DataFrame]:
+    """Each thread reads a block and then runs it, so some read while others compute, and features are never kept."""
+    read_px = model.tile.read_px
+
+    def run_block(block: np.ndarray) -> tuple[np.ndarray, pd.DataFrame | None]:
+        corners, pixels = plan.read(block, read_px)
+        return corners, model.run(pixels).scores if len(pixels) else None
+
+    blocks, kept, scores = plan.blocks_at(read_px), [plan.corners[:0]], []
+    with progress(name, len(plan.corners)) as advance:
+        for block, (corners, frame) in zip(blocks, ordered_map(run_block, blocks, model.threads), strict=True):
+            if frame is not None:
+                kept.append(corners)
+                scores.append(frame)
+            advance(len(block))
+    if not scores:  # The columns and their types are the model's to say.
+        scores = [model.run(np.full((1, read_px, read_px, 3), 255, np.uint8)).scores.iloc[:0]]
+    return np.concatenate(kept), pd.concat(scores, ignore_index=True)
+
+
+def _thumbnail(plan: TilePlan, size_px: int) -> np.ndarray:
+    """Use the tissue mask's where it will do: a slide of one level would be read in full again."""
+    slide, made = plan.slide, plan.tissue.thumbnail
+    if slide.bounds == (0, 0, *slide.size) and max(made.shape) >= 0.7 * size_px:
+        return made
+    return slide.overview(size_px, slide.bounds)[0]
