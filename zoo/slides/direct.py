@@ -52,9 +52,7 @@ class TiffTiles:
 def _is_decodable(page: tifffile.TiffPage) -> bool:
     return (
         page.is_tiled
-        and page.compression in (# What tifffile raises on meeting nonsense in a directory.
-TIFF_ERRORS = (ValueError, TypeError, LookupError, ArithmeticError, struct.error)
-_JPEG, _APERIO_JPEG2000_RGB)
+        and page.compression in (_JPEG, _APERIO_JPEG2000_RGB)
         and page.photometric in (_RGB, _YCBCR)
         and (page.samplesperpixel, page.bitspersample, page.planarconfig) == (3, 8, 1)
         and page.tilewidth % 8 == page.tilelength % 8 == 0
