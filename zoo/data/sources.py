@@ -1,0 +1,147 @@
+"""Finding images and tar shards, and reading a shard from end to end."""
+
+import glob
+import json
+import os
+import tarfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from braceexpand import UnbalancedBracesError, braceexpand
+
+from zoo.errors import ZooError
+from zoo.files import PathLike
+from zoo.images import IMAGE_SUFFIXES
+
+MAX_PATTERN_FILES = 100_000
+MAX_TILE_BYTES = 512_000_000
+COMPRESSED_SHARDS = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
+
+
+@dataclass
+class Sample:
+    """The members of a shard that share a key. `offset` is where the image's bytes start; `extras` has cls and json."""
+
+    key: str
+    image: bytes | None = None
+    offset: int = 0
+    extras: dict[str, Any] = field(default_factory=dict)
+
+
+def walk(folder: PathLike) -> Iterator[str]:
+    """Yield the paths of the files under a folder, through links. Hidden files and macOS's droppings are left out."""
+
+    def refuse(error: OSError) -> None:
+        raise error
+
+    above: dict[str, tuple[str, ...]] = {}
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        trail = (*above.pop(parent, ()), os.path.realpath(parent))
+        if trail[-1] in trail[:-1]:  # A link back to a folder above.
+            folders.clear()
+            continue
+        folders[:] = [name for name in folders if not _is_hidden(name)]
+        prefix = parent.rstrip(os.sep) + os.sep
+        above |= {prefix + name: trail for name in folders}
+        yield from (prefix + name for name in files if not _is_hidden(name))
+
+
+def list_images(folder: PathLike) -> list[Path]:
+    """Return the JPEG, PNG and TIFF files under a folder, sorted."""
+    return [Path(path) for path in sorted(path for path in walk(folder) if is_image(path))]
+
+
+def list_shards(folder: PathLike) -> list[Path]:
+    return [Path(path) for path in sorted(path for path in walk(folder) if is_shard(path))]
+
+
+def is_image(path: PathLike) -> bool:
+    return str(path).lower().endswith(IMAGE_SUFFIXES)
+
+
+def is_shard(path: PathLike) -> bool:
+    return str(path).lower().endswith((".tar", *COMPRESSED_SHARDS))
+
+
+def expand(pattern: PathLike) -> list[Path]:
+    """Return the existing paths that `shard-{000..039}.tar` or `*.tar` names. A path that exists is taken as it is."""
+    if Path(pattern).exists():
+        return [Path(pattern)]
+    try:
+        names = list(islice(braceexpand(str(pattern), escape=False), MAX_PATTERN_FILES + 1))
+    except UnbalancedBracesError:
+        names = [str(pattern)]
+    if len(names) > MAX_PATTERN_FILES:
+        raise ZooError(f"{pattern} is past the limit of {MAX_PATTERN_FILES:,} files for a pattern. Name their folder.")
+    paths = []
+    for name in names:
+        if not (found := [name] if Path(name).exists() else sorted(glob.glob(name))):  # noqa: PTH207
+            raise ZooError(f"There is no file or folder {name}. Check the path.")
+        paths += map(Path, found)
+    return paths
+
+
+def stream_shard(path: PathLike) -> Iterator[tuple[str, bytes, dict[str, Any]]]:
+    """Yield each sample's key, image bytes and extras. A sample that lacks its image has no bytes, so fails to decode."""
+    return ((sample.key, sample.image or b"", sample.extras) for sample in read_samples(path))
+
+
+def read_samples(path: PathLike) -> Iterator[Sample]:
+    """Read a shard in flat memory, and name it if it is cut short or damaged.
+
+    webdataset's own reader gives no offsets, unpickles, and cuts keys at the first dot, which TCGA's names hold.
+    """
+    # A lone JSON file describes the shard, not a tile.
+    return (sample for sample in _grouped(Path(path)) if sample.image is not None or "cls" in sample.extras)
+
+
+def _grouped(path: Path) -> Iterator[Sample]:
+    sample = None
+    for key, suffix, offset, data in _members(path):
+        if sample is not None and (key != sample.key or (suffix in IMAGE_SUFFIXES and sample.image is not None)):
+            yield sample
+            sample = None
+        sample = sample or Sample(key)
+        if suffix in IMAGE_SUFFIXES:
+            sample.image, sample.offset = data, offset
+            continue
+        try:
+            sample.extras[suffix[1:]] = json.loads(data) if suffix == ".json" else data.decode().strip()
+        except (ValueError, RecursionError) as error:
+            raise ZooError(f"{path}: {key}{suffix} is damaged ({error}). Download or write the shard again.") from error
+    if sample is not None:
+        yield sample
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith((".", "__MACOSX", "@eaDir")) or name in ("Thumbs.db", "desktop.ini")
+
+
+def _members(path: Path) -> Iterator[tuple[str, str, int, bytes]]:
+    if path.name.lower().endswith(COMPRESSED_SHARDS):
+        raise ZooError(f"{path} is compressed, so its tiles cannot be read by offset. Decompress it to a plain .tar.")
+    try:
+        with path.open("rb") as file, tarfile.open(fileobj=file, mode="r:") as tar:
+            while member := tar.next():
+                tar.members.clear()  # type: ignore[attr-defined]
+                name = member.name.removeprefix("./")
+                key, _, ending = name.rpartition(".")
+                suffix = f".{ending.lower()}"
+                if suffix not in (*IMAGE_SUFFIXES, ".cls", ".json") or member.isdir():
+                    continue
+                if any(map(_is_hidden, name.split("/"))):
+                    continue
+                if member.size > MAX_TILE_BYTES:
+                    raise ZooError(f"{path}: {name} is past the limit of 512 MB for a tile. Is it a slide?")
+                file.seek(member.offset_data)
+                if len(data := file.read(member.size)) < member.size:
+                    raise tarfile.ReadError(f"it ends inside {name}")
+                yield key, suffix, member.offset_data, data
+            file.seek(tar.offset)
+            if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile takes a bad header for the end.
+                raise tarfile.ReadError(f"it breaks off at byte {tar.offset:,}")
+    except tarfile.TarError as error:
+        raise ZooError(f"{path} is truncated or damaged ({error}). Download or write it again.") from error
