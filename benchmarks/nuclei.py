@@ -1,0 +1,105 @@
+"""Nucleus segmentation against MoNuSeg's labels, and the coarse ranking of tiles against full segmentation.
+
+    python benchmarks/nuclei.py $ZOO_TEST_DATA
+
+Settings were chosen on the breast and lung images alone. Choose nothing on the others.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import cv2
+import numpy as np
+from scipy import ndimage, stats
+from skimage.feature import peak_local_max
+from skimage.filters import threshold_otsu
+from skimage.segmentation import watershed
+
+from zoo.images import decode
+from zoo.morphometry.nuclei import segment
+from zoo.morphometry.regions import RUNNERS_UP, coarse_count, cut_tiles, segmented
+from zoo.slides.reader import open_slide
+from zoo.slides.stains import deconvolve
+
+TUNING_SITES = ("21", "50", "A7", "AR", "E2")  # TCGA's codes for the breast and lung images' sources.
+# The real slides are a few millimetres across, so tiles must be small for there to be any to rank.
+RANKED = (
+    ("slides/cmu-1-small-region.svs", None, 160),
+    ("slides/tcga-cr-7395-01a-01-ts1.svs", 0.25, 160),
+    ("glioma/*.jpg", 0.5, 128),
+)
+
+
+def f1_at_half(found: np.ndarray, truth: np.ndarray) -> float:
+    """Score two label images. Above an IoU of 0.5 a nucleus can have only one match, so none need be chosen."""
+    both = (found > 0) & (truth > 0)
+    pairs, shared = np.unique(found[both].astype(np.int64) << 32 | truth[both], return_counts=True)
+    ours, theirs = np.bincount(found.ravel()), np.bincount(truth.ravel())
+    matches = np.count_nonzero(shared > (ours[pairs >> 32] + theirs[pairs & 0xFFFFFFFF] - shared) / 2)
+    return 2 * matches / (np.count_nonzero(ours[1:]) + np.count_nonzero(theirs[1:]))
+
+
+def plain_watershed(pixels: np.ndarray, mpp: float) -> np.ndarray:
+    """Otsu's threshold on haematoxylin, split at the peaks of the distance map."""
+    stain = cv2.GaussianBlur(deconvolve(pixels)[..., 0], (0, 0), 0.5 / mpp)
+    mask = ndimage.binary_opening(ndimage.binary_fill_holes(stain > threshold_otsu(stain)), iterations=2)
+    depth = cv2.GaussianBlur(cv2.distanceTransform(mask.view(np.uint8), cv2.DIST_L2, 5), (0, 0), 0.5 / mpp)
+    peaks = peak_local_max(depth, round(2 / mpp), threshold_abs=1 / mpp, exclude_border=False)
+    markers = np.zeros(mask.shape, np.int32)
+    markers[tuple(peaks.T)] = np.arange(len(peaks)) + 1
+    return watershed(-depth, markers, mask=mask)
+
+
+def accuracy(name: str, method: Callable[[np.ndarray, float], np.ndarray], paths: list[Path]) -> None:
+    scores, spent_s, megapixels = [], 0.0, 0.0
+    for path in paths:
+        pixels = decode(path.read_bytes())
+        started = time.process_time()
+        labels = method(pixels, 0.25)
+        spent_s, megapixels = spent_s + time.process_time() - started, megapixels + labels.size / 1e6
+        scores.append(f1_at_half(labels, cv2.imread(str(path.with_suffix(".labels.png")), cv2.IMREAD_UNCHANGED)))
+    low, high = stats.t.interval(0.95, len(scores) - 1, np.mean(scores), stats.sem(scores))
+    print(
+        f"  {name:16} F1 {np.mean(scores):.3f} ({low:.3f} to {high:.3f}), images {min(scores):.2f} to "
+        f"{max(scores):.2f}; {spent_s / megapixels:.2f} CPU s per megapixel"
+    )
+
+
+def ranking(paths: list[Path], mpp: float | None, tile_um: float) -> None:
+    slides = [open_slide(path, mpp) for path in paths]
+    tiles = [tile for slide in slides for tile in cut_tiles(slide, tile_um) if tile.mask().mean() > 0.5]
+    started = time.process_time()
+    coarse = np.array([coarse_count(tile) for tile in tiles])
+    between = time.process_time()
+    full = np.array([segmented(tile).count for tile in tiles])
+    saving = (time.process_time() - between) / (between - started)
+    chosen, best = np.sort(full[np.argsort(-coarse)[: 5 + RUNNERS_UP]])[-5:], np.sort(full)[-5:]
+    print(
+        f"  {paths[0].parent.name}/{paths[0].stem}: {len(tiles)} tiles of {tile_um} µm; Spearman "
+        f"{stats.spearmanr(coarse, full).statistic:.2f}; {(chosen >= best[0]).sum()} of the five densest found, with "
+        f"{chosen.sum() / best.sum():.1%} of their nuclei; the coarse count is {saving:.0f} times cheaper"
+    )
+    for slide in slides:
+        slide.close()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that holds nuclei/, slides/ and glioma/")
+    data = parser.parse_args().data
+    cv2.setNumThreads(1)
+    images = sorted((data / "nuclei").glob("*.jpg"))
+    for title, tuning in (("Breast and lung (settings chosen here)", True), ("Kidney, prostate and colon", False)):
+        paths = [path for path in images if (path.name.split("-")[1] in TUNING_SITES) == tuning]
+        print(f"{title}: mean over {len(paths)} images, with a 95% t interval")
+        accuracy("zoo", segment, paths)
+        accuracy("plain watershed", plain_watershed, paths)
+    print("Ranking of the tiles that are mostly tissue")
+    for pattern, mpp, tile_um in RANKED:
+        ranking(sorted(data.glob(pattern)), mpp, tile_um)
+
+
+if __name__ == "__main__":
+    main()
