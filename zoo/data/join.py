@@ -45,6 +45,8 @@ def join(tiles: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
         before = tiles.get(column)
         if column in NUMERIC:
             after = pd.Series(numbers(values, origin).array.take(rows, allow_fill=True), index=tiles.index, dtype=float)
+            if on != "name" and "width" in tiles:  # The table has the scan's mpp; tiles cut from it have their own.
+                after = after.where(tiles["width"].isna())
             if before is not None:
                 after = (after if column == "mpp" else after.round()).fillna(before).astype(before.dtype)
         elif column in (*IDS, "site"):

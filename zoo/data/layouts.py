@@ -113,9 +113,9 @@ def _classes(root: Path, trails: list[tuple[str, ...]], level: int | None) -> li
         if not 0 <= level <= max(map(len, trails)):
             raise ZooError(f"{root} has no tiles {level} folders down. Give a smaller --class-level.")
         return [trail[level - 1] if 0 < level <= len(trail) else None for trail in trails]
-    if any(trail and trail[-1] in BRATS_CLASSES for trail in trails) and (depth := max(map(len, trails))) > 1:
-        if all(trail[-1] in BRATS_CLASSES for trail in trails if len(trail) == depth):
-            return [trail[-1] if trail and trail[-1] in BRATS_CLASSES else None for trail in trails]
+    deepest = max(trails, key=len)
+    if len(deepest) > 1 and all(trail[-1] in BRATS_CLASSES for trail in trails if len(trail) == len(deepest)):
+        return [trail[-1] if trail and trail[-1] in BRATS_CLASSES else None for trail in trails]
     rest = [tuple(part for part in trail if part.lower() not in SIDES) for trail in trails]
     while all(len(trail) > 1 for trail in rest if trail) and len({trail[0] for trail in rest if trail}) == 1:
         rest = [trail[1:] for trail in rest]  # A folder that only wraps the others.
@@ -123,7 +123,6 @@ def _classes(root: Path, trails: list[tuple[str, ...]], level: int | None) -> li
     held = {frozenset(trail[-1] for trail in rest if trail and trail[:-1] == top) for top in list(roots)[:2]}
     if roots <= {()} or (len(roots) == 2 and len(held) == 1 and len(held.pop()) > 1):
         return [trail[-1] if trail else None for trail in rest]
-    deepest = max(trails, key=len)
     choices = ", ".join(f"{number} for {part}" for number, part in enumerate(deepest, 1))
     raise ZooError(
         f"{root} has folders within folders, such as {'/'.join(deepest)}. "

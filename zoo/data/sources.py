@@ -85,7 +85,7 @@ def expand(pattern: PathLike) -> list[Path]:
 
 
 def stream_shard(path: PathLike) -> Iterator[tuple[str, bytes, dict[str, Any]]]:
-    """Yield each sample's key, image bytes and extras. A sample that lacks its image has no bytes, so fails to decode."""
+    """Yield each sample's key, image bytes and extras. One that lacks its image has no bytes, so fails to decode."""
     return ((sample.key, sample.image or b"", sample.extras) for sample in read_samples(path))
 
 

@@ -66,12 +66,15 @@ def as_stored(data: bytes) -> tuple[bytes, np.ndarray]:
 
 
 @contextmanager
-def writing_store(folder: PathLike, command: str, *, resumable: bool = False) -> Iterator["StoreWriter"]:
+def writing_store(
+    folder: PathLike, command: str, *, resumable: bool = False, also: Iterable[str] = ()
+) -> Iterator["StoreWriter"]:
     """Hold `folder` for one command. A store already there stays whole until `commit`.
 
-    With `resumable`, finished shards outlive a kill or a commit, and `has` finds them again.
+    With `resumable`, finished shards outlive a kill or a commit, and `has` finds them again. `also` names the
+    other files that the command writes there.
     """
-    with output_folder(folder, command, STORE_FILES) as held:
+    with output_folder(folder, command, (*STORE_FILES, *also)) as held:
         writer = StoreWriter(held)
         if not resumable:
             remove(writer.parts)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from zoo.errors import ZooError
 from zoo.spec.model import Level, Spec
 
 
@@ -36,7 +37,8 @@ class SplitSpec(Spec):
     """Train, validation and test `ratios`, or `folds` that each are the test set once.
 
     With folds, `validation` is the share of each fold's training side that is set aside for early stopping. `auto`
-    splits by patient, else by slide. `balance` says what the ratios count.
+    splits by patient, else by slide. `balance` says what the ratios count. A table's own `split` column is followed,
+    unless `given` is false.
     """
 
     by: Literal["auto", "patient", "slide", "site", "inferred", "tile"] = "auto"
@@ -46,3 +48,14 @@ class SplitSpec(Spec):
     repeats: int = 1
     balance: Literal["groups", "tiles"] = "groups"
     seed: int = 0
+    given: bool = True
+
+    def __post_init__(self) -> None:
+        if not (self.ratios[0] > 0 and all(0 <= ratio < float("inf") for ratio in self.ratios)):
+            raise ZooError(f"The ratios need a training share above 0 and none below it, not {list(self.ratios)}.")
+        if self.folds and not 2 <= self.folds <= 1000:
+            raise ZooError(f"A split takes 2 to 1,000 folds, or 0 to split by ratios, not {self.folds}.")
+        if not 0 <= self.validation < 1:
+            raise ZooError(f"The validation share runs from 0 to below 1, not {self.validation}.")
+        if not 1 <= self.repeats <= 1000 or self.seed < 0:
+            raise ZooError("A split takes 1 to 1,000 repeats, and a seed of 0 or more.")
