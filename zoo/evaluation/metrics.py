@@ -43,13 +43,15 @@ def measure(task: Task, truth: np.ndarray, answer: np.ndarray, values: np.ndarra
         counted = by_class | {"precision": np.nan_to_num(by_class["precision"])}
         averaged = {name: defined_mean(np.where(present, draws, np.nan), 1) for name, draws in counted.items()}
     several = present.sum(axis=1) > 1
+    chance = (support * called).sum(axis=1)
+    beyond_chance = hits.sum(axis=1) * total - chance
     spread = np.sqrt((total**2 - (support**2).sum(axis=1)) * (total**2 - (called**2).sum(axis=1)))
-    mcc = np.nan_to_num(ratio(hits.sum(axis=1) * total - (support * called).sum(axis=1), spread))
     return {
         "accuracy": ratio(hits.sum(axis=1), total),
         "balanced_accuracy": np.where(several, defined_mean(by_class["recall"], 1), np.nan),
         **averaged,
-        "mcc": np.where(several, mcc, np.nan),
+        "mcc": np.where(several, np.nan_to_num(ratio(beyond_chance, spread)), np.nan),
+        "kappa": np.where(several, ratio(beyond_chance, total**2 - chance), np.nan),
     } | {f"class.{name}": draws for name, draws in by_class.items()}
 
 

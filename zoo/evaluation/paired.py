@@ -1,5 +1,6 @@
 """Two models on the same test patients: the difference in each score, with a paired bootstrap."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,20 +19,27 @@ class Unpaired(ZooError):
     """The two tables do not hold the same test cases."""
 
 
-def paired_difference(a: Predictions, b: Predictions) -> dict[str, Any]:
-    """Return b - a for each task that both score, at its own level; raise `Unpaired` if their cases differ.
+def paired_difference(a: Predictions, b: Predictions, *, only: str | None = None) -> dict[str, Any]:
+    """Return b - a for each task that both score (or `only` one), at its own level; raise `Unpaired` if cases differ.
 
     Each task has `level`, `metric` (its headline), `count`, `sources` and `metrics`, where each metric has `a`, `b`,
     `value`, `low`, `high` and a two-sided `p`. Patients are resampled, and folds and repeats never are: a patient's
     results in all repeats are drawn together.
     """
     differences = {}
-    for task in a.tasks:
+    for task in [a.task(only)] if only else a.tasks:
         other = next((candidate for candidate in b.tasks if candidate.name == task.name), None)
         ours, theirs = cases_by_level(a, task), cases_by_level(b, other) if other else {}
         if levels := [level for level in ours if level in theirs]:
             differences[task.name] = _difference(ours[levels[-1]], theirs[levels[-1]])
     return differences
+
+
+def holm(p_values: Sequence[float | None]) -> list[float | None]:
+    """Adjust p-values for their number, by Holm's method. An undefined one stays so, and is not counted."""
+    ranked = sorted(p for p in p_values if p is not None)
+    steps = np.maximum.accumulate(np.multiply(ranked, np.arange(len(ranked), 0, -1))).clip(max=1)
+    return [None if p is None else float(steps[ranked.index(p)]) for p in p_values]
 
 
 def _difference(a: Cases, b: Cases) -> dict[str, Any]:

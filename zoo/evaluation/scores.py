@@ -8,6 +8,7 @@ import numpy as np
 from zoo.evaluation.cases import Cases, cases_by_level
 from zoo.evaluation.metrics import CLASS_METRICS, HEADLINE, Draws, averaging, reliability
 from zoo.evaluation.resampling import CONFIDENCE, MOST_BLOCKS, RESAMPLES, defined_mean, interval, resample
+from zoo.evaluation.wording import counted
 from zoo.predictions.columns import ids, truths
 from zoo.predictions.table import Predictions, read_versioned
 from zoo.recipe import as_plain
@@ -136,9 +137,9 @@ def _cautions(top: Cases, tiles: Cases) -> list[str]:
             cautions.append(f"{nameless:,} labelled tiles have no {top.level} id, and count in the tile scores only.")
         labelled = ids(tiles.table, top.level)[tiles.row]
         if (mixed := len(np.unique(labelled[labelled >= 0])) - top.count) > 0:
-            cautions.append(f"{mixed:,} {top.level}s have tiles with different labels, and are left out.")
+            cautions.append(f"Left out: {counted(mixed, top.level)} whose tiles have different labels.")
     if unanswered := int((~np.isnan(truths(tiles.table, task))).sum()) - len(tiles):
-        cautions.append(f"{unanswered:,} labelled rows have no prediction, and are left out.")
+        cautions.append(f"Left out: {counted(unanswered, 'labelled row')} with no prediction.")
     if absent := [name for k, name in enumerate(task.classes) if not (top.truth == k).any()]:
         cautions.append(f"No case is of class {', '.join(absent)}: such scores are undefined, and not averaged in.")
     return cautions

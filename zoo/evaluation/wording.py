@@ -14,6 +14,7 @@ METRIC_NAMES = {
     "specificity": "Specificity",
     "f1": "F1",
     "mcc": "MCC",
+    "kappa": "Kappa",
     "spearman": "Spearman",
     "mae": "MAE",
 }

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from zoo.errors import ZooError
+from zoo.errors import ZooError, suggestion
 from zoo.files import PathLike, read_json, remove, replacing, write_json
 from zoo.predictions.columns import outputs, thresholds
 from zoo.predictions.decide import decide
@@ -34,6 +34,12 @@ class Predictions:
     pooling: Pooling = "mean"
     checksum: str = ""
     marks: Marks = field(default_factory=Marks)
+
+    def task(self, name: str) -> Task:
+        tasks = {task.name: task for task in self.tasks}
+        if name not in tasks:
+            raise ZooError(f"The prediction table has no task {name}. {suggestion(name, tasks)}")
+        return tasks[name]
 
 
 @dataclass(frozen=True)

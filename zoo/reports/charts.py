@@ -62,7 +62,7 @@ def roc_chart(cases: Cases, by_class: Mapping[str, Any]) -> Any:
                 labels.append(f"{shortened(name, 18)}  {number_text(area)}")
         if task.kind == "binary" and lines:
             called = [(cases.answer[cases.truth == k] == 1).mean() for k in (0, 1)]
-            lines += axes.plot(*called, "o", color=colour(1))
+            lines += axes.plot(*called, "o", color=colour(3))
             labels.append("as decided")
         if 0 < len(lines) <= 12:
             axes.legend(lines, labels, loc="lower right", labelspacing=0.25, handlelength=1.2)

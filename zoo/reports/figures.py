@@ -16,13 +16,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from zoo.images import encode
+from zoo.predictions.colours import DISTINCT
 
 INK, MUTED, FAINT = "#1d2433", "#5d6778", "#d9dee7"
-# The first eight are Okabe and Ito's, which colour-blind readers can tell apart.
-COLOURS = (
-    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#c7b800"),
-    *("#7b3294", "#8c510a", "#80cdc1", "#808080"),
-)
+COLOURS = tuple(f"#{red:02x}{green:02x}{blue:02x}" for red, green, blue in DISTINCT)
 STYLE: dict[Any, Any] = {
     "axes.edgecolor": MUTED,
     "axes.labelcolor": INK,

@@ -91,14 +91,14 @@ def _task_sections(
     if task.classes:
         yield Section("By class", table=tables.class_table(results), minor=True)
     source = wording.unit_name(next(iter(scores["sources"])))
-    for key, noun in (("by_site", "site"), ("by_source", source), ("by_fold", "fold")):
-        if results.get(key):
-            yield Section(f"By {noun}", table=tables.part_table(results, key, noun.capitalize()), minor=True)
     if picture and (mistakes := _mistakes(levels["tile"], picture)):
         inherited = f" Each tile carries its {task.level}'s label, which it may not show." * (task.level != "tile")
         heading = "Most confident mistakes" if task.classes else "Largest errors"
         text = f"The worst of each {source} come first, so that one does not fill the page.{inherited}"
         yield Section(heading, text if source != "tile" else inherited, pictures=mistakes, minor=True)
+    for key, noun in (("by_site", "site"), ("by_source", source), ("by_fold", "fold")):
+        if results.get(key):
+            yield Section(f"By {noun}", table=tables.part_table(results, key, noun.capitalize()), minor=True)
 
 
 def worst_cases(cases: Cases, count: int) -> np.ndarray:
@@ -119,7 +119,8 @@ def _mistakes(cases: Cases, picture: Picture) -> list[tuple[np.ndarray, str]]:
     for position in worst_cases(cases, MISTAKES):
         row, truth, answer = int(cases.row[position]), cases.truth[position], cases.answer[position]
         if classes:
-            caption = f"True: {classes[int(truth)]}\nCalled: {classes[int(answer)]} ({cases.values[position, int(answer)]:.2f})"
+            sureness = cases.values[position, int(answer)]
+            caption = f"True: {classes[int(truth)]}\nCalled: {classes[int(answer)]} ({sureness:.2f})"
         else:
             caption = f"True: {truth:.4g}\nPredicted: {answer:.4g}"
         name = cases.table["name"].iloc[row] if "name" in cases.table else None

@@ -1,0 +1,52 @@
+"""The project's model cards: `python -m zoo.workflows.cards model_cards`, which is what `make cards` runs."""
+
+import re
+import sys
+from pathlib import Path
+
+from zoo.errors import ZooError
+from zoo.files import PathLike, shipped, write_text
+from zoo.models.bundle import CARD, CONFIG, read_bundle
+from zoo.models.catalogue import locate
+from zoo.reports.cards import bundle_card, recipe_of
+from zoo.reports.recipe_cards import recipe_card
+
+
+def cards(folder: PathLike, recipes: Path | None = None, checkpoints: Path | None = None) -> dict[Path, str]:
+    """Return the text that each card should hold: one in `folder` for each recipe and bundle, and each bundle's own."""
+    folder, recipes, checkpoints = Path(folder), recipes or shipped("recipes"), checkpoints or shipped("checkpoints")
+    bundles = [read_bundle(config.parent) for config in sorted(checkpoints.glob(f"*/{CONFIG}"))]
+    texts = {}
+    for recipe in sorted(recipes.glob("*.yaml")):
+        trained = [bundle.folder.name for bundle in bundles if recipe_of(bundle).get("name") == recipe.stem]
+        texts[folder / f"{recipe.stem}.md"] = recipe_card(recipe, notes=_notes(recipes, recipe.stem), trained=trained)
+    for bundle in bundles:
+        name, notes = bundle.folder.name, _notes(recipes, recipe_of(bundle).get("name", ""))
+        limits = re.search(r"^## Limits\n.*?(?=^## |\Z)", notes, re.DOTALL | re.MULTILINE)
+        text = bundle_card(
+            bundle, name=name, load_as=_load_as(bundle.folder), notes=limits[0].strip() if limits else ""
+        )
+        texts[folder / f"{name}.md"] = texts[bundle.folder / CARD] = text
+    return texts
+
+
+def _notes(recipes: Path, name: str) -> str:
+    path = recipes / "notes" / f"{name}.md"
+    return path.read_text(encoding="utf-8").strip() if path.is_file() else ""
+
+
+def _load_as(bundle: Path) -> str:
+    """Return a bundle's catalogue name, or its place in the checkout where the catalogue does not hold it."""
+    try:
+        locate(bundle.name)
+    except ZooError:
+        return f"{bundle.parent.name}/{bundle.name}"
+    return bundle.name
+
+
+if __name__ == "__main__":
+    try:
+        for path, text in cards(sys.argv[1] if sys.argv[1:] else "model_cards").items():
+            write_text(path, text)
+    except ZooError as error:
+        sys.exit(str(error))
