@@ -9,6 +9,7 @@ import pandas as pd
 
 from zoo.errors import ZooError
 from zoo.files import PathLike
+from zoo.inference.staining import SAMPLE_TILES, spread
 from zoo.parallel import ordered_map
 from zoo.progress import progress
 from zoo.slides.reader import Box, open_slide
@@ -72,21 +73,26 @@ def predict_slide(
 def _run(model: "Predictor", plan: TilePlan, name: str) -> tuple[np.ndarray, pd.DataFrame]:
     """Each thread reads a block and then runs it, so some read while others compute, and features are never kept."""
     read_px = model.tile.read_px
+    staining = _staining(model, plan) if model.config.stain else None
 
     def run_block(block: np.ndarray) -> tuple[np.ndarray, pd.DataFrame | None]:
         corners, pixels = plan.read(block, read_px)
-        return corners, model.run(pixels).scores if len(pixels) else None
+        return corners, model.run(pixels, staining).scores if len(pixels) else None
 
-    blocks, kept, scores = plan.blocks_at(read_px), [plan.corners[:0]], []
+    blocks, kept, scores = plan.blocks_at(read_px, model.job_tiles), [plan.corners[:0]], []
     with progress(name, len(plan.corners)) as advance:
         for block, (corners, frame) in zip(blocks, ordered_map(run_block, blocks, model.threads), strict=True):
             if frame is not None:
                 kept.append(corners)
                 scores.append(frame)
             advance(len(block))
-    if not scores:  # The columns and their types are the model's to say.
-        scores = [model.run(np.full((1, read_px, read_px, 3), 255, np.uint8)).scores.iloc[:0]]
-    return np.concatenate(kept), pd.concat(scores, ignore_index=True)
+    return np.concatenate(kept), pd.concat(scores or [model.run([]).scores], ignore_index=True)
+
+
+def _staining(model: "Predictor", plan: TilePlan) -> Any:
+    """Estimate the stains once, from tiles all over the slide: a single pale tile says little about them."""
+    _, sample = plan.read(spread(plan.corners, SAMPLE_TILES), model.tile.read_px, count=False)
+    return model.viewer.staining(list(sample)) if len(sample) else None
 
 
 def _thumbnail(plan: TilePlan, size_px: int) -> np.ndarray:

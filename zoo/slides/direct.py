@@ -17,6 +17,7 @@ import tifffile
 TIFF_ERRORS = (ValueError, TypeError, LookupError, ArithmeticError, struct.error)
 _JPEG, _APERIO_JPEG2000_RGB = 7, 33005
 _RGB, _YCBCR = 2, 6
+_LRCP, _RLCP, _RPCL = 0, 1, 2  # JPEG 2000's orders of layers, resolutions, components and positions.
 # Aperio's RGB tiles do not say that they are RGB, and a JPEG decoder would take them for YCbCr.
 _ADOBE_RGB_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 
@@ -98,8 +99,8 @@ class TiledPage:
 def _decode_jpeg2000(data: bytes, cell: tuple[int, int], factor: int) -> np.ndarray | None:
     """Leave out the finest wavelet levels, which hold most of the work.
 
-    With one quality layer, a codestream begins with that of a smaller image, so a new header is all it takes. The
-    pixels equal those of Pillow's `reduce`, which holds the GIL while it decodes.
+    Where coarse data comes first, a codestream begins with that of a smaller image, so a new header is all it
+    takes. The pixels equal those of Pillow's `reduce`, which holds the GIL while it decodes.
     """
     import imagecodecs
 
@@ -109,13 +110,16 @@ def _decode_jpeg2000(data: bytes, cell: tuple[int, int], factor: int) -> np.ndar
     style = stream.index(b"\xff\x52", 4 + struct.unpack_from(">H", stream, 4)[0])
     flags, order, layers, _, levels = struct.unpack_from(">BBHBB", stream, style + 4)
     is_one_tile = struct.unpack_from(">2I", stream, 24) == cell
-    coarse_first = not flags & 1 and (order in (1, 2) or (order == 0 and layers == 1))
+    coarse_first = order in (_RLCP, _RPCL) or (order == _LRCP and layers == 1)
     # Wavelets and block averages part ways with each level, so past a halving the last step is an average.
     dropped = min({1: 0, 2: 1, 4: 1, 8: 2}[factor], levels) if is_one_tile and coarse_first else 0
     if dropped:
         for field in (8, 24):  # The sizes of the image and of its one tile.
             struct.pack_into(">2I", stream, field, cell[0] >> dropped, cell[1] >> dropped)
         stream[style + 9] -= dropped
+        if flags & 1:  # The segment ends with a precinct size for each resolution, the finest last.
+            stream[style + 3] -= dropped
+            del stream[style + 15 + levels - dropped : style + 15 + levels]
     pixels = imagecodecs.jpeg2k_decode(stream)
     if pixels.shape != (cell[1] >> dropped, cell[0] >> dropped, 3) or pixels.dtype != np.uint8:
         return None

@@ -45,20 +45,21 @@ class TilePlan:
         """The corners, in runs of a size to read at once. Read them in order, or nearly so."""
         return self.blocks_at(self.spec.size_px)
 
-    def blocks_at(self, out_px: int) -> list[np.ndarray]:
-        count = min(_BLOCK_TILES, max(1, _BLOCK_BYTES // (3 * out_px**2)))
+    def blocks_at(self, out_px: int, most: int = _BLOCK_TILES) -> list[np.ndarray]:
+        count = min(most, max(1, _BLOCK_BYTES // (3 * out_px**2)))
         return [self.corners[start : start + count] for start in range(0, len(self.corners), count)]
 
-    def read(self, block: np.ndarray, out_px: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def read(
+        self, block: np.ndarray, out_px: int | None = None, *, count: bool = True
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return the corners and pixels of a block's tiles, less the blurred and the corrupt. Safe in threads.
 
-        The pixels follow `images.resize` of the tile at `spec.size_px`, whose first step is left to the decoder.
+        The pixels follow `images.resize` of the tile at `spec.size_px`, as a stored tile's would.
+        Without `count`, as for a sample that will be read again, dropped tiles are not added to the totals.
         """
         size_px, layout = self.spec.size_px, self.layout
         out_px = out_px or size_px
-        further = math.gcd(
-            images.reduction(size_px, size_px, out_px), layout.cut_px, layout.stride_px, 8 // layout.scale.factor
-        )
+        further = self._further_reduction(out_px)
         scale = self.slide.scale(layout.scale.level, layout.scale.factor * further)
         cut_px = layout.cut_px // further
         tiles = np.empty((len(block), out_px, out_px, 3), np.uint8)
@@ -74,8 +75,18 @@ class TilePlan:
                 if scratch is not None:
                     tiles[len(kept)] = images.resize(tile if further > 1 else images.resize(tile, size_px), out_px)
                 kept.append(index)
-        self._count(len(block) - len(kept) - corrupt, corrupt)
+        if count:
+            self._count(len(block) - len(kept) - corrupt, corrupt)
         return block[kept], tiles[: len(kept)]
+
+    def _further_reduction(self, out_px: int) -> int:
+        """Return how much of the resize is left to the decoder, whose rounding differs slightly.
+
+        Only at a quarter scale or less is the saving large, and the difference averaged out enough to keep labels.
+        """
+        size_px, layout = self.spec.size_px, self.layout
+        further = math.gcd(images.reduction(size_px, size_px, out_px), layout.stride_px, 8 // layout.scale.factor)
+        return further if further >= 4 and layout.cut_px == size_px else 1
 
     def _count(self, blurred: int, corrupt: int) -> None:
         with self._lock:

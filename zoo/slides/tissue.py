@@ -54,23 +54,27 @@ def classify(pixels: np.ndarray, mpp: float) -> tuple[np.ndarray, np.ndarray]:
     absorbed = [cv2.subtract(level, channel) for level, channel in zip(glass, (red, green, blue), strict=True)]
     most = cv2.max(cv2.max(absorbed[0], absorbed[1]), absorbed[2])
     colour = most - cv2.min(cv2.min(absorbed[0], absorbed[1]), absorbed[2])
-    is_faint = (cv2.blur(colour, gap.shape) >= 4) & (texture >= 4) & (most >= 4)
-    mask = ((colour >= 12) | is_faint).view(np.uint8)
-    mask = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, gap)
-    pen = _pen(red, green, blue, mpp)
+    tint = cv2.blur(colour, gap.shape)
+    is_faint = (tint >= 7) | (tint >= 3) & (texture >= 4)
+    # Both averages reach past the tissue's edge, and so does a JPEG's colour: take that back.
+    mask = cv2.erode(is_faint.view(np.uint8), gap) & (most >= 4) | (colour >= 12) & (most >= 16)
+    rim = len(gap)  # Without a rim of glass, the gap between tissue and the slide's edge would close too.
+    mask = cv2.morphologyEx(np.pad(mask, rim), cv2.MORPH_CLOSE, gap)[rim:-rim, rim:-rim]
+    pen = _pen(red, green, blue, mask, mpp)
     return mask.view(bool) & ~pen, pen
 
 
 def _glass_colour(pixels: np.ndarray, texture: np.ndarray) -> list[float]:
     """Return the usual colour of what is bright, even and nearly grey. Pure white is a scanner's filler, not glass."""
     step = max(1, max(texture.shape) // 192)
-    sample, is_even = pixels[::step, ::step].reshape(-1, 3), texture[::step, ::step].ravel() <= 3
+    sample, rough = pixels[::step, ::step].reshape(-1, 3), texture[::step, ::step].ravel()
     low, high = sample.min(axis=1), sample.max(axis=1)
+    is_even = rough <= np.where((low >= 232) & (high - low <= 8), 10, 3)  # Near white, noise is no sign of tissue.
     glass = sample[is_even & (low >= 180) & (low < 254) & (high - low <= 20)]
     return np.median(glass, axis=0).round().tolist() if len(glass) >= 0.02 * len(sample) else [250.0] * 3
 
 
-def _pen(red: np.ndarray, green: np.ndarray, blue: np.ndarray, mpp: float) -> np.ndarray:
+def _pen(red: np.ndarray, green: np.ndarray, blue: np.ndarray, stained: np.ndarray, mpp: float) -> np.ndarray:
     """Find strokes of a colour that no stain gives, then follow them into their paler edges."""
 
     def times(channel: np.ndarray, factor: float, plus: float = 0) -> np.ndarray:
@@ -81,14 +85,17 @@ def _pen(red: np.ndarray, green: np.ndarray, blue: np.ndarray, mpp: float) -> np
     is_blue = (blue > times(red, 2.2, 20)) & (green > red)
     is_not_brown = times(blue, 1, 4) > green
     is_red = (red > times(green, 4, 10)) & (red > times(blue, 2.2)) & is_not_brown
-    is_black = (cv2.max(red, blue) < cv2.min(times(green, 1, 22), 72)) & is_not_brown  # Dense nuclei are purple.
+    # Ink over tissue is as purple as dense, heavily stained nuclei, but far darker than the rest of its slide.
+    brightest = cv2.max(red, blue)
+    usual = cv2.mean(brightest, np.ascontiguousarray(stained))[0]
+    is_black = (brightest < 72) & ((brightest < times(green, 1, 22)) | (brightest < 0.4 * usual)) & is_not_brown
     # Nuclei and red cells can have these colours too, but are narrower than any stroke.
     pen = cv2.morphologyEx((is_green | is_blue | is_red | is_black).view(np.uint8), cv2.MORPH_OPEN, _square(24, mpp))
     if not pen.any():
         return pen.view(bool)
     is_cold = (times(green, 1, 6) > red) & (red < 200)
     is_scarlet = (cv2.subtract(red, blue) > times(cv2.subtract(blue, green), 3, 20)) & is_not_brown
-    edges = (is_cold | is_scarlet | (cv2.max(red, blue) < 90)).view(np.uint8) | pen
+    edges = (is_cold | is_scarlet | (brightest < 100)).view(np.uint8) | pen
     for _ in range(min(32, round(_PEN_EDGE_UM / mpp))):
         pen = cv2.dilate(pen, _NEAR) & edges
     return cv2.dilate(pen, _NEAR).view(bool)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 import cv2
+import imagecodecs
 import numpy as np
 import tifffile
 from PIL import Image
@@ -19,6 +20,7 @@ Codec = Literal["jpeg", "jpeg-ycbcr", "jpeg2000", "deflate"]
 Render = Callable[[int, int, int, int], np.ndarray | None]
 
 GLASS = 243
+_JPEG2000_DB = 40  # About as many bytes for synthetic tissue as Aperio's quality of 70 takes for real.
 _TIFF_COMPRESSION = {"jpeg": 7, "jpeg-ycbcr": 7, "jpeg2000": 33005, "deflate": 8}
 _TABLES_ONLY, _WITHOUT_TABLES = 1, 2  # Pillow's JPEG stream types.
 
@@ -99,13 +101,17 @@ def _encode(tile: np.ndarray, codec: Codec, quality: int) -> bytes:
         return zlib.compress(tile.tobytes(), 1)
     if codec != "jpeg2000":
         return _jpeg(tile, codec, quality, _WITHOUT_TABLES if codec == "jpeg" else 0)
-    stream = io.BytesIO()  # 14 to 1 is about what Aperio's quality of 70 gives on tissue.
-    Image.fromarray(tile).save(stream, "JPEG2000", no_jp2=True, irreversible=True, mct=1, quality_layers=[14])
-    return stream.getvalue()
+    return bytes(imagecodecs.jpeg2k_encode(tile, _JPEG2000_DB, codecformat="j2k", reversible=False, mct=True))
 
 
 def _jpeg(tile: np.ndarray, codec: Codec, quality: int, stream_type: int) -> bytes:
     stream = io.BytesIO()
     colour = {"keep_rgb": True, "subsampling": 0} if codec == "jpeg" else {"subsampling": 2}
     Image.fromarray(tile).save(stream, "JPEG", quality=quality, streamtype=stream_type, **colour)
-    return stream.getvalue()
+    data = stream.getvalue()
+    if codec == "jpeg" and stream_type == _WITHOUT_TABLES:
+        # Aperio's tiles have no marker and no component names that say RGB, which a reader must cope with.
+        frame = data.index(b"\xff\xc0")
+        data = data[:2] + data[frame:].replace(b"R\x11\0G\x11\0B\x11", b"\0\x11\0\1\x11\0\2\x11", 1)
+        data = data.replace(b"\3R\0G\0B\0", b"\3\0\0\1\0\2\0", 1)
+    return data
