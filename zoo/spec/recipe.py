@@ -36,10 +36,21 @@ class DataSpec(Spec):
 
 
 @dataclass(frozen=True)
+class SecondStageSpec(Spec):
+    """A patient's number, `task`, regressed on the network's pooled answers and on `covariates` from the table."""
+
+    task: str
+    covariates: tuple[str, ...] = ()
+    label: LabelSpec = field(default_factory=LabelSpec)
+
+
+@dataclass(frozen=True)
 class Recipe(BaseRecipe):
     """A task for `zoo train`. `model` holds the arguments of `module`, and `trainer` those of Lightning's Trainer.
 
     `final` says what the bundle holds after k folds: the folds' networks, or one more trained on all the data.
+    `train_patients` caps the training side, for learning curves. `storage` is the precision of the stored weights, at
+    which they are also scored. `edition` adds a BraTS-Path edition's metrics.
     """
 
     module: str = "ResNet18PatchClassifier"
@@ -58,3 +69,7 @@ class Recipe(BaseRecipe):
     tta: bool = False
     final: Literal["ensemble", "refit"] = "ensemble"
     edition: str | None = None
+    second_stage: SecondStageSpec | None = None
+    train_patients: int | None = None
+    storage: Literal["float32", "float16"] = "float32"
+    checkpoint_every_s: float = 120.0

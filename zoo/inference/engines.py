@@ -1,0 +1,121 @@
+"""Ways to run an encoder: uint8 tiles (n, size, size, 3) in, float32 features out. All are safe from many threads."""
+
+import hashlib
+import itertools
+import queue
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+import zoo
+from zoo.errors import ZooError
+from zoo.files import cache_folder, replacing
+from zoo.parallel import cores
+
+if TYPE_CHECKING:
+    from zoo.models.network import Encoder
+
+Precision = Literal["auto", "fp32"]
+Engine = Callable[[np.ndarray], np.ndarray]
+
+# Larger batches fall out of a core's cache; a GPU needs them to stay busy.
+CPU_BATCH = 8
+GPU_BATCH = 128
+_tracing = threading.Lock()
+
+
+def find_devices(device: str) -> list[str]:
+    """`auto` is every local GPU, else the CPU."""
+    # Importing torch takes seconds, which a Linux machine with no GPU driver can be spared.
+    no_driver = sys.platform == "linux" and not any(
+        Path(p).exists() for p in ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")
+    )
+    if device == "cpu" or (device == "auto" and no_driver):
+        return ["cpu"]
+    import torch
+
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    if device == "auto" or (device == "cuda" and gpus):
+        return gpus or ["cpu"]
+    if device not in gpus:
+        raise ZooError(f"This machine has no device {device}. Choose from: {', '.join(['auto', 'cpu', *gpus])}.")
+    return [device]
+
+
+def make_engine(
+    build: Callable[[], "Encoder"], input_px: int, devices: list[str], precision: Precision, key: str | None
+) -> Engine:
+    """`key` identifies the encoder's weights, for the cache of converted networks; None keeps it out of the cache."""
+    if precision == "auto" and devices == ["cpu"]:
+        return OpenVinoEngine(_converted(build, input_px, key))
+    return TorchEngine(build, devices, mixed=precision == "auto")
+
+
+class TorchEngine:
+    """Plain torch, with a copy of the encoder on each device. Calls take the devices in turn."""
+
+    def __init__(self, build: Callable[[], "Encoder"], devices: list[str], mixed: bool) -> None:
+        import torch
+
+        self._copies = [(torch.device(device), build().to(device), threading.Lock()) for device in devices]
+        self._turns = itertools.count()
+        self._half = torch.bfloat16 if mixed and torch.cuda.is_bf16_supported(False) else torch.float16
+        self._mixed = mixed
+
+    def __call__(self, tiles: np.ndarray) -> np.ndarray:
+        import torch
+
+        device, encoder, busy = self._copies[next(self._turns) % len(self._copies)]
+        batches = torch.from_numpy(tiles).split(GPU_BATCH if device.type == "cuda" else 4 * CPU_BATCH)
+        with busy, torch.inference_mode(), torch.autocast(device.type, self._half, enabled=self._mixed):
+            features = torch.cat([encoder(batch.to(device)) for batch in batches])
+        return features.float().cpu().numpy()
+
+
+class OpenVinoEngine:
+    """One single-threaded stream per core, in bf16 where the CPU has it. A caller decodes while others compute."""
+
+    def __init__(self, network: Any) -> None:
+        import openvino
+
+        settings = {"NUM_STREAMS": str(cores()), "INFERENCE_NUM_THREADS": cores(), "ENABLE_CPU_PINNING": False}
+        self._compiled = openvino.Core().compile_model(network, "CPU", settings)
+        self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def __call__(self, tiles: np.ndarray) -> np.ndarray:
+        try:
+            request = self._idle.get_nowait()
+        except queue.Empty:
+            request = self._compiled.create_infer_request()
+        batches = (tiles[start : start + CPU_BATCH] for start in range(0, len(tiles), CPU_BATCH))
+        features = np.concatenate([request.infer([batch], share_inputs=True)[0] for batch in batches])
+        self._idle.put(request)
+        return features
+
+
+def _converted(build: Callable[[], "Encoder"], input_px: int, key: str | None) -> Any:
+    """Return the encoder in OpenVINO's form. From the cache, that needs no torch."""
+    import openvino
+
+    digest = hashlib.sha256(f"{key} {input_px} {openvino.get_version()} {zoo.__version__}".encode()).hexdigest()
+    folder = cache_folder("openvino") / digest[:32]
+    if key and folder.is_dir():
+        with suppress(RuntimeError):  # A damaged copy is made again.
+            return openvino.Core().read_model(folder / "encoder.xml")
+    import torch
+
+    with _tracing, warnings.catch_warnings(action="ignore"), torch.no_grad():
+        example = torch.zeros(2, input_px, input_px, 3, dtype=torch.uint8)
+        traced = torch.jit.trace(build(), example, check_trace=False)
+        network = openvino.convert_model(traced, example_input=example, input=[-1, input_px, input_px, 3])
+    if key:
+        with suppress(OSError, RuntimeError), replacing(folder) as draft:  # The cache may be read-only or full.
+            draft.mkdir()
+            openvino.save_model(network, draft / "encoder.xml", compress_to_fp16=False)
+    return network

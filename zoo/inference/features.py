@@ -1,0 +1,45 @@
+"""A store through a model, and the cache of a frozen encoder's features."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+import zoo
+from zoo.data.store import TileStore
+from zoo.files import cache_folder, replacing
+from zoo.inference.predictor import Predictor
+from zoo.inference.staining import slide_stainings
+from zoo.inference.stream import Tile, stream
+
+
+def store_tiles(model: Predictor, store: TileStore, rows: Iterable[int]) -> Iterator[Tile]:
+    reader, (stainings, slide_of) = store.reader(), slide_stainings(store, model.viewer)
+    for row in map(int, rows):
+        yield Tile(str(row), partial(reader.pixels, row), None if slide_of is None else stainings[slide_of[row]])
+
+
+def write_features(model: Predictor, store: TileStore, rows: np.ndarray, path: Path) -> None:
+    """Write the first encoder's features for `rows`, as a `.npy` shaped (rows, views, width), in flat memory."""
+    shape = (len(rows), *model.encode([], []).shape[2:])
+    with replacing(path) as draft, draft.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+        for chunk in stream(model, store_tiles(model, store, rows), total=len(rows), description="Embedding"):
+            file.write(chunk.encoded[0].tobytes())
+
+
+def cached_features(model: Predictor, store: TileStore) -> Path:
+    """Return the features of every tile in a store, computing them only if nothing that affects them was seen before."""
+    tile, viewer = model.tile, model.viewer
+    view = (tile.read_px, tile.input_px, tile.crops, tile.max_white, viewer.tta, viewer.stain)
+    engine = (model.precision, model.devices == ["cpu"], zoo.__version__)
+    digest = hashlib.sha256(repr((model.stored.encoder_key(), store.fingerprint, view, engine)).encode()).hexdigest()
+    path = cache_folder("features") / f"{digest[:32]}.npy"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            write_features(model, store, np.arange(len(store)), path)
+    return path

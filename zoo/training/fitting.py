@@ -1,0 +1,115 @@
+"""Training a plan's networks, one job after another. Every rank runs this."""
+
+import statistics
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import torch
+from lightning.pytorch.plugins.environments import ClusterEnvironment
+
+from zoo.files import remove, write_json
+from zoo.images import resize
+from zoo.inference.engines import Precision
+from zoo.inference.features import cached_features
+from zoo.inference.predictor import Predictor
+from zoo.inference.staining import spread
+from zoo.models.config import Normalisation
+from zoo.models.stored import StoredModel
+from zoo.recipe import as_plain
+from zoo.training import ranks
+from zoo.training.bundling import stored_module
+from zoo.training.callbacks import EpochProgress, Reseed, Resume
+from zoo.training.datamodule import TileDataModule
+from zoo.training.module import MultitaskModule
+from zoo.training.papers import checked_module
+from zoo.training.plan import FINAL, Job, Plan
+from zoo.training.trainer import DEFAULT_EPOCHS, keep_freed_memory, make_trainer, plain_output, run_logger, uses_gpus
+
+NORMALISATION_TILES = 2000
+
+
+def build_module(plan: Plan, normalisation: Normalisation | None = None, **changes: object) -> MultitaskModule:
+    settings, init = plan.settings, plan.init()
+    kind, arguments = checked_module(plan.recipe.module, plan.recipe.model)
+    arguments |= {
+        "input_px": settings.tile.input_px,
+        "architecture": as_plain(settings.architecture),
+        "normalisation": as_plain(normalisation or settings.normalisation),
+        "pretrained": init.config.head_only if init else settings.architecture.repository is not None,
+    }
+    torch.manual_seed(plan.recipe.seed)
+    module = kind(settings.tasks, **arguments | changes)
+    if init:
+        module.start_from(init)
+    return module
+
+
+def stored(plan: Plan, module: MultitaskModule) -> StoredModel:
+    recipe, settings = plan.recipe, plan.settings
+    model = stored_module(
+        module, settings.tile, stain=settings.stain, licence=recipe.licence, pooling=recipe.pooling, tta=recipe.tta
+    )
+    return model.halved() if recipe.storage == "float16" else model
+
+
+def run_predictor(plan: Plan, model: StoredModel) -> Predictor:
+    """A run predicts on the kind of device that it trains on, and in plain fp32 if it trains in that."""
+    options = plan.recipe.trainer
+    precision: Precision = "fp32" if options.get("precision") in (32, "32-true") else "auto"
+    return Predictor(model, device="auto" if uses_gpus(options) else "cpu", precision=precision)
+
+
+def frozen_features(plan: Plan) -> Path | None:
+    """Return the cached features of the whole store, where every epoch and fold would compute the same ones."""
+    recipe = plan.recipe
+    if recipe.data.augment or recipe.tile.crops or recipe.normalise == "dataset" or not plan.settings.frozen:
+        return None
+    return cached_features(run_predictor(plan, stored(plan, build_module(plan))), plan.store)
+
+
+def dataset_normalisation(plan: Plan, rows: np.ndarray) -> Normalisation:
+    """Measure the mean and SD of an even sample of the training tiles."""
+    reader, size_px = plan.store.reader(), plan.settings.tile.read_px
+    tiles = (resize(reader.pixels(int(row), size_px), size_px) for row in spread(rows, NORMALISATION_TILES))
+    pixels = (tile[::4, ::4].reshape(-1, 3) / 255 for tile in tiles)
+    mean, square = np.mean([(values.mean(axis=0), (values**2).mean(axis=0)) for values in pixels], axis=0)
+    return Normalisation(tuple(mean.round(6)), tuple(np.sqrt((square - mean**2).clip(1e-6)).round(6)))
+
+
+def fit_unfinished(plan: Plan, features: Path | None = None, cluster: ClusterEnvironment | None = None) -> None:
+    keep_freed_memory()
+    jobs, features = plan.unfinished(), features or frozen_features(plan)
+    with plain_output():
+        for job in jobs:
+            fit(plan, job, features, cluster)
+
+
+def fit(plan: Plan, job: Job, features: Path | None, cluster: ClusterEnvironment | None) -> None:
+    recipe, settings = plan.recipe, plan.settings
+    options = recipe.trainer | (ranks.shape(cluster) if cluster else {})
+    limit = options.get("max_epochs", DEFAULT_EPOCHS)
+    if job.name == FINAL:
+        options["max_epochs"] = round(statistics.median(fold.outcome()["best_epoch"] for fold in plan.folds()))
+    seed = int(np.random.SeedSequence([recipe.seed, job.number]).generate_state(1)[0])
+    data = TileDataModule(
+        plan.store, rows=job.rows, tile=settings.tile, seed=seed, stain=settings.stain, features=features,
+        **asdict(recipe.data),
+    )  # fmt: skip
+    normalisation = dataset_normalisation(plan, job.rows.train) if recipe.normalise == "dataset" else None
+    validates = bool(data.val_dataloader()) and options.get("limit_val_batches") != 0
+    module = build_module(plan, normalisation, **({} if validates else {"patience": None}))
+    module.strict_loading = not module.frozen
+    resume = Resume(job.folder / "checkpoints", job.name, recipe.checkpoint_every_s)
+    with run_logger(recipe.logger, job.folder, plan.folder.name, job.name) as logger:
+        trainer = make_trainer(options, [Reseed(seed), EpochProgress(job.name), resume], logger, cluster)
+        trainer.fit(module, datamodule=data, ckpt_path=resume.latest(trainer.world_size), weights_only=True)
+    if trainer.is_global_zero:
+        module.load_state_dict(resume.best.get("weights", {}), strict=False)
+        stored(plan, module).save(job.folder / "network")
+        best_epoch = resume.best.get("epoch", max(1, len(resume.history)))
+        outcome = {"limit": limit, "stopped_early": trainer.should_stop, "best_epoch": best_epoch}
+        write_json(job.marker, outcome | {"history": resume.history})
+        if trainer.should_stop:  # Otherwise a larger epoch limit goes on from them.
+            remove(resume.folder)
+    trainer.strategy.barrier()

@@ -1,0 +1,101 @@
+"""Processes for DDP. Lightning would rerun the caller's whole command for each rank; here each runs a small worker."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch.distributed as distributed
+from lightning.pytorch.plugins.environments import ClusterEnvironment, SLURMEnvironment, TorchElasticEnvironment
+
+from zoo.errors import ZooError
+from zoo.parallel import cores
+
+Result = TypeVar("Result")
+
+USER_ERROR = 3
+
+
+def launcher() -> ClusterEnvironment | None:
+    """Return torchrun's or SLURM's environment, where one of them started several copies of this command."""
+    if TorchElasticEnvironment.detect():
+        cluster: ClusterEnvironment = TorchElasticEnvironment()
+    elif SLURMEnvironment.detect():
+        cluster = SLURMEnvironment(auto_requeue=False)
+    else:
+        return None
+    return cluster if cluster.world_size() > 1 else None
+
+
+def shape(cluster: ClusterEnvironment) -> dict[str, int]:
+    """Return the Trainer's `devices` and `num_nodes` for the processes that were started."""
+    if isinstance(cluster, SLURMEnvironment):
+        nodes = int(os.environ.get("SLURM_NNODES", 1))
+    else:
+        nodes = cluster.world_size() // int(os.environ["LOCAL_WORLD_SIZE"])
+    return {"devices": cluster.world_size() // nodes, "num_nodes": nodes}
+
+
+def on_first_rank(cluster: ClusterEnvironment, on_gpus: bool, work: Callable[[], Result]) -> Result | None:
+    """Do `work` on rank 0 while the others wait, and then get None. Its ZooError is raised on all."""
+    if not distributed.is_initialized():
+        os.environ.update(MASTER_ADDR=cluster.main_address, MASTER_PORT=str(cluster.main_port))
+        backend = "nccl" if on_gpus else "gloo"
+        distributed.init_process_group(backend, rank=cluster.global_rank(), world_size=cluster.world_size())
+    # Embedding a large store outlasts the usual timeout.
+    patient = distributed.new_group(backend="gloo", timeout=timedelta(days=2))
+    failure: list[Any] = [None]
+    result = None
+    if cluster.global_rank() == 0:
+        try:
+            result = work()
+        except (ZooError, OSError) as error:
+            failure = [str(error)]
+    distributed.broadcast_object_list(failure, group=patient)
+    if failure[0]:
+        raise ZooError(failure[0])
+    return result
+
+
+def run_ranks(run: Path, count: int) -> None:
+    """Run `count` workers on this machine. If one fails, all stop; they also stop if this process is killed."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    shared = {"OMP_NUM_THREADS": str(max(1, cores() // count))}
+    shared |= {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
+    shared |= os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": str(count)}
+    with tempfile.TemporaryDirectory() as folder:
+        notes = [Path(folder, str(rank)) for rank in range(count)]
+        workers = [
+            subprocess.Popen(
+                [sys.executable, "-P", "-m", "zoo.training.worker", run, note],
+                stdin=subprocess.PIPE,
+                env=shared | {"LOCAL_RANK": str(rank), "RANK": str(rank), "NODE_RANK": "0"},
+            )
+            for rank, note in enumerate(notes)
+        ]
+        try:
+            while not any(codes := [worker.poll() for worker in workers]) and None in codes:
+                time.sleep(0.05)
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.communicate()
+        # The others fail only because the first did: a user's error or a signal is the cause.
+        for rank, code in sorted(enumerate(codes), key=lambda pair: pair[1] == 1):
+            if code == USER_ERROR:
+                raise ZooError(notes[rank].read_text(encoding="utf-8"))
+            if code and notes[rank].exists():
+                raise RuntimeError(f"Rank {rank} failed:\n{notes[rank].read_text(encoding='utf-8')}")
+            if code:
+                raise ZooError(
+                    f"Rank {rank} ended with status {code}; if it ran out of memory, lower --data.device_batch. "
+                    "The same command resumes the run."
+                )

@@ -1,0 +1,205 @@
+"""Settling a run before any training: labels, split and network, and whether a folder's earlier run is the same one."""
+
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from zoo.data.labels import resolve_labels
+from zoo.data.splits import Split, make_split
+from zoo.data.store import TileStore
+from zoo.errors import ZooError, listing
+from zoo.files import PathLike, remove
+from zoo.images import resize
+from zoo.inference.staining import spread
+from zoo.models.backbones import describe
+from zoo.models.catalogue import locate
+from zoo.models.config import Architecture, Normalisation
+from zoo.models.seen import seen_rows
+from zoo.models.stored import StoredModel
+from zoo.predictions.marks import Marks
+from zoo.predictions.table import IDS, PLACE, check_task_names
+from zoo.progress import say
+from zoo.recipe import as_plain
+from zoo.slides.stains import fit_reference
+from zoo.spec import Task, TileSpec
+from zoo.spec.recipe import Recipe
+from zoo.training.augment import Augmenter
+from zoo.training.bundling import tile_of
+from zoo.training.papers import checked_module
+from zoo.training.plan import MANIFEST, Plan, Settings, read_settings
+from zoo.training.trainer import DEFAULT_EPOCHS, check_options, device_count
+from zoo.workflows import second_stage
+
+# These do not change what is learnt. The epoch limit may only grow.
+MAY_CHANGE = {"name", "description", "credit", "logger", "checkpoint_every_s", "data.workers"} | {
+    f"trainer.{key}"
+    for key in (
+        "max_epochs",
+        "devices",
+        "num_nodes",
+        "accelerator",
+        "logger",
+        "log_every_n_steps",
+        "enable_progress_bar",
+    )
+}
+KEPT_COLUMNS = (*IDS, *PLACE, "split", "mpp", "size_px", "hash", "length", "blank")
+REFERENCE_TILES = 200
+
+
+def check_recipe(recipe: Recipe) -> None:
+    """Refuse all that can be refused without the data."""
+    checked_module(recipe.module, recipe.model)
+    check_options(recipe.trainer)
+    device_count(recipe.trainer)
+    Augmenter(recipe.data.augment, recipe.tile.input_px)
+    if recipe.final == "refit" and not recipe.split.folds:
+        raise ZooError("final: refit takes its scores and calibration from folds. Set --split.folds, such as to 5.")
+    if recipe.train_patients is not None and recipe.train_patients < 2:
+        raise ZooError("train_patients must be 2 or more.")
+    if recipe.edition is not None:
+        from zoo.brats.editions import find_edition
+
+        find_edition(recipe.edition)
+
+
+def make_plan(recipe: Recipe, store: TileStore, folder: Path, table: PathLike | None, init: PathLike | None) -> Plan:
+    """Return the plan of a new run, or of the folder's own run if this is the same one."""
+    start = StoredModel.open(init := locate(init).resolve()) if init else None
+    tasks, cohort = resolve_labels(store.labelled(table), recipe.tasks, recipe.columns, recipe.where)
+    tasks = _in_known_order(tasks, start, recipe)
+    check_task_names(tasks)
+    if recipe.pooling == "attention" and any(task.level == "tile" for task in tasks):
+        raise ZooError("Attention pooling needs labels of whole slides or patients. Choose --pooling mean or median.")
+    frame = cohort.filter([*KEPT_COLUMNS, *(task.truth for task in tasks)])
+    frame = frame.assign(**second_stage.inputs(recipe, cohort, tasks)) if recipe.second_stage else frame
+    places = {"store": str(store.folder.resolve()), "init": str(init) if init else None}
+    identity = {"store_fingerprint": store.fingerprint, "init_checksum": start.checksum if start else None}
+    if (folder / MANIFEST).exists() and any(chain(folder.glob("folds/*/finished.json"), folder.rglob("*.ckpt"))):
+        earlier = read_settings(folder)
+        _require_same(folder, earlier, recipe, identity)
+        plan = Plan.load(folder, store)
+        if not _as_text(plan.frame.drop(columns="group", errors="ignore")).equals(_as_text(frame)):
+            raise ZooError(f"{folder} holds a run with other labels or ids. Give the same --table, or a new --out.")
+        return replace(plan, settings=replace(earlier, recipe=recipe, **places))
+    remove(folder / "folds")
+    frame, split = _split(recipe, store, frame, tasks, start)
+    tile = tile_of(frame, recipe.tile if start is None else _view_of(start, recipe.tile))
+    architecture, normalisation, frozen = _network(recipe, tile, start)
+    stain = start.config.stain if start else None
+    if recipe.stain and not stain:
+        reader, rows = store.reader(), spread(split.folds[0].train, REFERENCE_TILES)
+        stain = fit_reference([resize(reader.pixels(int(row)), tile.read_px) for row in rows], recipe.stain)
+    synthetic = store.synthetic or bool(start and start.config.provenance.get("marks", {}).get("synthetic"))
+    marks = Marks(synthetic, split.by, store.folder.resolve().name)
+    settings = Settings(
+        recipe, tasks, tile, architecture, normalisation, frozen, marks, stain=stain, **places, **identity  # type: ignore[arg-type]
+    )  # fmt: skip
+    return Plan(folder, settings, store, frame, split)
+
+
+def _in_known_order(tasks: tuple[Task, ...], start: StoredModel | None, recipe: Recipe) -> tuple[Task, ...]:
+    """Where the recipe states no classes, keep those of the starting model, also any that this cohort lacks."""
+    known = {task.name: task.classes for task in start.config.tasks} if start else {}
+
+    def merged(task: Task) -> Task:
+        before = {name.casefold(): name for name in known.get(task.name, ())}
+        found = {name.casefold(): name for name in task.classes}
+        if recipe.tasks[task.name].classes or not before.keys() & found.keys():
+            return task
+        return replace(task, classes=tuple((before | found).values()))
+
+    return tuple(map(merged, tasks))
+
+
+def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.astype("str").sort_index(axis=1).reset_index()
+
+
+def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in settings.items():
+        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
+
+
+def _require_same(folder: Path, earlier: Settings, recipe: Recipe, identity: dict[str, Any]) -> None:
+    before, now = _flat(as_plain(earlier.recipe)), _flat(as_plain(recipe))
+    changed = [
+        f"{key} was {before.get(key, 'unset')}"
+        for key in sorted(before.keys() | now.keys())
+        if before.get(key) != now.get(key) and key not in MAY_CHANGE and not key.startswith("trainer.logger.")
+    ]
+    if (limit := before.get("trainer.max_epochs", DEFAULT_EPOCHS)) > now.get("trainer.max_epochs", DEFAULT_EPOCHS):
+        changed.append(f"trainer.max_epochs was {limit}, and may only grow")
+    if earlier.store_fingerprint != identity["store_fingerprint"]:
+        changed.append("the store held other tiles")
+    if earlier.init_checksum != identity["init_checksum"]:
+        changed.append("--init was different")
+    if changed:
+        raise ZooError(f"{folder} holds another run: {listing(changed, 5)}. Undo the change, or name a new --out.")
+
+
+def _split(
+    recipe: Recipe, store: TileStore, frame: pd.DataFrame, tasks: tuple[Task, ...], start: StoredModel | None
+) -> tuple[pd.DataFrame, Split]:
+    spec = recipe.split
+    if spec.by == "inferred" and frame[["patient", "slide"]].notna().any(axis=1).all():
+        spec = replace(spec, by="auto")
+    elif spec.by == "inferred":
+        from zoo.brats.groups import infer_groups
+
+        frame = frame.assign(group=infer_groups(store, frame, tasks, spec))
+    seen = seen_rows(start, frame) if start else np.zeros(len(frame), bool)
+    if not seen.any():
+        split = make_split(frame, tasks, spec)
+    else:
+        cause = f"The starting model has trained on the patients of {seen.sum():,} of these {len(frame):,} tiles"
+        if seen.all():
+            raise ZooError(f"{cause}, so none is left to test on. Use data that it has not seen.")
+        say(f"{cause}. They stay on the training side.")
+        split = make_split(frame[~seen], tasks, spec)
+        folds = [replace(fold, train=np.union1d(fold.train, frame.index[seen])) for fold in split.folds]
+        split = replace(split, folds=folds, ids=frame[split.ids.columns])
+    if recipe.train_patients is not None:
+        folds = [replace(fold, train=_first_patients(frame.loc[fold.train], tasks, recipe)) for fold in split.folds]
+        split = replace(split, folds=folds)
+    return frame, split
+
+
+def _first_patients(train: pd.DataFrame, tasks: tuple[Task, ...], recipe: Recipe) -> np.ndarray:
+    """Keep the first patients of a seeded order, in which each class comes early and then at its own rate.
+
+    A smaller count is a subset of a larger one, so a learning curve's points differ only by the patients added.
+    """
+    owner = train["patient"].fillna(train["slide"])
+    if owner.isna().any():
+        raise ZooError("train_patients needs a patient or slide for every tile. Give them with --table.")
+    labels = train[tasks[0].truth] if tasks[0].classes else pd.Series("", train.index)
+    rarity = labels.map(labels.value_counts()).astype(float)
+    stratum = labels.astype("str").fillna("").loc[rarity.sort_values(kind="stable").index].groupby(owner).first()
+    stratum = stratum.sample(frac=1, random_state=recipe.split.seed)
+    turn = stratum.groupby(stratum).cumcount() / stratum.map(stratum.value_counts())
+    return train.index[owner.isin(turn.sort_values(kind="stable").index[: recipe.train_patients])].to_numpy()
+
+
+def _view_of(start: StoredModel, asked: TileSpec) -> TileSpec:
+    """The starting model dictates the view. Its field of view stands where the recipe states none."""
+    if asked.mpp is None or asked.crops != start.config.tile.crops:
+        return replace(start.config.tile, overlap=asked.overlap)
+    return replace(asked, input_px=start.config.tile.input_px)
+
+
+def _network(recipe: Recipe, tile: TileSpec, start: StoredModel | None) -> tuple[Architecture, Normalisation, bool]:
+    kind, arguments = checked_module(recipe.module, recipe.model)
+    arguments = kind.PAPER | arguments
+    frozen = arguments.get("freeze", False)
+    if start:
+        say(f"Starting from the weights of a {start.config.architecture.name}, in place of the recipe's backbone.")
+        return start.config.architecture, start.config.normalisation[0], frozen
+    pretrained, extra = arguments.get("pretrained", True), arguments.get("backbone_args")
+    return (*describe(arguments["backbone"], pretrained=pretrained, input_px=tile.input_px, arguments=extra), frozen)
