@@ -22,6 +22,8 @@ LEGEND_PX = 300
 SMOOTHING = 0.5  # the Gaussian's standard deviation, in tiles
 CELLS_PER_TILE = 12
 NEUTRAL = (240, 236, 232)
+# By the thumbnail's grey level: the glass within a tile is tinted only lightly, so the tissue keeps its shape.
+OPACITY = np.interp(np.arange(256), [222, 238], [0.68, 0.2]).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -66,14 +68,14 @@ def write_heatmap(
         picture = _tinted(picture, _colours(boxes, values, size, shape, task, scale), footprint(boxes, size, shape))
 
     left, top = MAP_CORNER
-    page = Image.new("RGB", (left + MAP_PX + LEGEND_PX, top + max(shape[0], 420) + 84), "white")
+    page = Image.new("RGB", (left + max(shape[1], 500) + LEGEND_PX, top + max(shape[0], 420) + 84), "white")
     page.paste(Image.fromarray(picture), MAP_CORNER)
     pen = ImageDraw.Draw(page)
     pen.rectangle((left - 1, top - 1, left + shape[1], top + shape[0]), outline=(208, 212, 218))
     slide = title or (str(tiles["slide"].iloc[0]) if len(tiles) and "slide" in tiles else "")
-    write_line(pen, (left, 32), slide or task.name, 26, MAP_PX + LEGEND_PX - left)
+    write_line(pen, (left, 32), slide or task.name, 26, page.width - 2 * left)
     about = f"{len(tiles):,} tiles, smoothed" if len(tiles) else "No tissue was scored"
-    write_line(pen, (left, 68), f"{task.name}  ·  {about}  ·  For research use only", 17, MAP_PX, GREY)
+    write_line(pen, (left, 68), f"{task.name}  ·  {about}  ·  For research use only", 17, page.width - 2 * left, GREY)
     legend = left + shape[1] + 32, top
     if scale:
         _colour_bar(page, pen, legend, scale)
@@ -81,9 +83,7 @@ def write_heatmap(
         _class_list(pen, legend, task, tiles[task.name], page.height - top - 84)
     _scale_bar(pen, (left, top + shape[0] + 24), (mpp or 1) / zoom, "µm" if mpp else "px")
     if marks and marks.synthetic:
-        write_line(
-            pen, (left, page.height - 26), "Synthetic data: this shows nothing about real tissue.", 17, MAP_PX, WARNING
-        )
+        write_line(pen, (left, page.height - 26), marks.cautions[0], 17, MAP_PX, WARNING)
     with replacing(path) as draft:
         draft.write_bytes(encode(np.asarray(page), ".png"))
 
@@ -166,8 +166,10 @@ def _colours(
 
 def _tinted(picture: np.ndarray, colours: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """The tissue shows through in grey: its own pink would shift every colour away from the legend's."""
-    grey = cv2.cvtColor(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
-    return cv2.copyTo(cv2.addWeighted(colours, 0.68, grey, 0.32, 0), mask.view(np.uint8), picture)
+    grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
+    opacity = cv2.LUT(grey, OPACITY)
+    blend = cv2.blendLinear(colours, cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB), opacity, 1 - opacity)
+    return cv2.copyTo(blend, mask.view(np.uint8), picture)
 
 
 def _colour_bar(page: Image.Image, pen: ImageDraw.ImageDraw, corner: tuple[int, int], scale: _Scale) -> None:

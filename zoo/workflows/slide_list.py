@@ -1,0 +1,86 @@
+"""The slides that a cohort table lists, as `zoo check` and `zoo tile` both read them."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import shapely
+
+from zoo.data.cohort import has_ids
+from zoo.data.join import SUFFIX, folded
+from zoo.data.tables import TEXT
+from zoo.errors import ZooError, listing
+from zoo.slides.annotations import Region, read_annotations
+from zoo.slides.reader import Slide, open_slide
+
+PROBES, PROBE_BYTES = 16, 16_384
+
+
+@dataclass(frozen=True)
+class ListedSlide:
+    name: str
+    path: Path
+    mpp: float | None
+    annotations: Path | None
+
+    @contextmanager
+    def open(self) -> Iterator[tuple[Slide, list[Region]]]:
+        """Yield the slide, and the regions drawn on it, if any."""
+        with open_slide(self.path, self.mpp) as slide:
+            regions = read_annotations(self.annotations, slide.bounds[:2]) if self.annotations else []
+            if regions and not shapely.intersects([r.geometry for r in regions], shapely.box(0, 0, *slide.size)).any():
+                raise ZooError(f"{self.annotations} lies wholly outside {self.path}. Was it drawn on another slide?")
+            yield slide, regions
+
+
+def with_slide_names(cohort: pd.DataFrame) -> pd.DataFrame:
+    """Name each slide that has no id by its file. With no `path` column, ids such as `a.svs` are the paths."""
+    if "path" not in cohort and has_ids(cohort, "slide"):
+        folder = Path(cohort.attrs["origin"]).absolute().parent
+        paths = cohort["slide"].map(lambda name: str(folder / name.replace("\\", "/")), na_action="ignore")
+        if any(Path(path).is_file() for path in paths.dropna() if re.search(SUFFIX, path.lower())):
+            cohort = cohort.assign(path=paths)
+    if not has_ids(cohort, "path"):
+        return cohort
+    stems = cohort["path"].map(lambda path: Path(path).stem, na_action="ignore").astype(TEXT)
+    return cohort.assign(slide=cohort["slide"].fillna(stems) if "slide" in cohort else stems)
+
+
+def list_slides(cohort: pd.DataFrame) -> tuple[list[ListedSlide], dict[str, str]]:
+    """Return the slides of a table that `with_slide_names` gave, and what is wrong with the rows of the others."""
+    slides, faults = [], {}
+    rows = cohort.reindex(columns=["slide", "path", "mpp", "annotations"]).dropna(subset="slide")
+    said: dict[str, list[tuple]] = {}
+    for key, row in zip(folded(rows["slide"]), rows.itertuples(index=False), strict=True):
+        said.setdefault(key, []).append(row)
+    for same in said.values():
+        names, paths, mpps, outlines = (
+            sorted({v for v in column if pd.notna(v)}) for column in zip(*same, strict=True)
+        )
+        name = names[0]
+        if not paths:
+            faults[name] = f"Slide {name} has no path. Add it to the table, or remove the row."
+        elif clash := next((values for values in (paths, mpps, outlines) if len(values) > 1), None):
+            faults[name] = (
+                f"Slide {name} is listed with {listing(clash, 3)}. Correct the rows or, if these are different slides, "
+                "give each its own id in a slide column."
+            )
+        else:
+            mpp, outline = float(mpps[0]) if mpps else None, Path(outlines[0]) if outlines else None
+            slides.append(ListedSlide(name, Path(paths[0]), mpp, outline))
+    return slides, faults
+
+
+def fingerprint(path: Path) -> str:
+    """Digest a file's size and stretches from all along it: quick on gigabytes, and the same for a copy."""
+    size = path.stat().st_size
+    digest = hashlib.sha256(str(size).encode())
+    with path.open("rb") as file:
+        for probe in range(PROBES):
+            file.seek(max(0, size - PROBE_BYTES) * probe // (PROBES - 1))
+            digest.update(file.read(PROBE_BYTES))
+    return digest.hexdigest()
