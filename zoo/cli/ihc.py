@@ -58,14 +58,15 @@ def _score(args: argparse.Namespace) -> int:
     result = score(
         args.inputs, args.out, model=args.model, mpp=args.mpp, region_um=args.region_um, dab_density=args.dab_density
     )
+    failed = result.failed.index
     print(f"Method: {result.method}" + ("." if args.model else ", with nothing fitted."))
     for row in result.slides.head(MOST_LINES).itertuples():
         found = (
             f"{row.percent_positive:.1f}% of {row.regions:,} regions positive" if row.status == SCORED else row.status
         )
-        print(f"  {row.slide}: {found}")
+        print(f"  {row.slide}: {found if row.Index not in failed else 'not scored'}")
     print(*result.marks.cautions, f"Wrote {result.folder / 'slides.csv'} and {result.folder / 'report.html'}", sep="\n")
-    return int(len(result.failed) > 0)
+    return int(len(failed) > 0)
 
 
 def _hans(args: argparse.Namespace) -> None:

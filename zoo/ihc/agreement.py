@@ -44,52 +44,38 @@ def draw_rule(percent: pd.DataFrame, positive: pd.DataFrame, truth: pd.Series, t
     """
     from matplotlib.lines import Line2D
 
-    from zoo.reports.figures import FAINT, INK, drawing
+    from zoo.reports.figures import drawing
 
-    spread = np.random.default_rng(0).uniform(0.3, 0.7, len(percent))
-    heights, undecided = [], pd.Series(True, percent.index)
+    spread, jitter = np.random.default_rng(0).uniform((0.2, -0.1), (0.8, 0.1), (len(percent), 2)).T
+    heights, labels, undecided = [], [], np.ones(len(percent), bool)
     with drawing("The Hans rule, and the pathologists' subtypes", 7.4, 4.4) as axes:
-        labels = []
         for place, marker in enumerate(MARKERS):
-            cut, calls = thresholds[marker], positive[marker]
-            for outcome, low, high in zip(OUTCOMES[marker], (0, cut), (cut, 100), strict=True):
-                axes.fill_between(
-                    [place - 0.13, place + 0.13],
-                    low,
-                    high,
-                    color=COLOURS.get(outcome or "", FAINT),
-                    alpha=0.22 if outcome else 0.5,
-                    lw=0,
-                )
-                if outcome:
-                    side = {"ha": "right", "x": place - 0.15} if place < 2 else {"ha": "left", "x": place + 0.15}
-                    axes.text(
-                        y=(low + high) / 2,
-                        s=outcome,
-                        color=COLOURS[outcome],
-                        va="center",
-                        weight="bold",
-                        zorder=4,
-                        bbox={"fc": "white", "lw": 0, "pad": 1},
-                        **side,
-                    )
-            axes.hlines(cut, place - 0.13, place + 0.13, color=INK)
+            calls, measured = positive[marker], percent[marker].notna()
+            cut = thresholds[marker] if measured.any() else 50
+            _shade(axes, place, cut, OUTCOMES[marker])
             within_side = np.where(calls.fillna(False), cut + spread * (100 - cut), spread * cut)
-            heights.append(
-                percent[marker].fillna(pd.Series(within_side, percent.index)).where(calls.notna() & undecided)
+            heights.append(percent[marker].where(measured, within_side).where(calls.notna() & undecided))
+            undecided &= calls.eq(OUTCOMES[marker][1] is None).fillna(True).to_numpy(bool)
+            label = f"positive from {cut:.3g}%" if measured.any() else "positive above the line"
+            labels.append(
+                f"{marker.upper()}\n{label}" + "\n(calls: any height)" * bool((calls.notna() & ~measured).any())
             )
-            undecided &= calls.eq(OUTCOMES[marker][1] is None).fillna(True).astype(bool)
-            as_calls = (percent[marker].isna() & calls.notna()).any()
-            labels.append(f"{marker.upper()}\npositive from {cut:.3g}%" + "\n(calls: height arbitrary)" * int(as_calls))
         for subtype, colour in COLOURS.items():
-            rows = np.flatnonzero(truth.eq(subtype).fillna(False))[:MOST_LINES]
-            across = np.arange(3)[:, None] + np.random.default_rng(len(subtype)).uniform(-0.1, 0.1, len(rows))
-            if len(rows):
-                axes.plot(across, np.array(heights, float)[:, rows], "o-", color=colour, lw=0.7, ms=3, alpha=0.6)
+            if len(rows := np.flatnonzero(truth.eq(subtype).fillna(False))[:MOST_LINES]):
+                across, up = np.arange(3)[:, None] + jitter[rows], np.array(heights, float)[:, rows]
+                axes.plot(across, up, "o-", color=colour, lw=0.7, ms=3, alpha=0.6)
         keys = [Line2D([], [], color=colour, marker="o", ms=3) for colour in COLOURS.values()]
-        axes.legend(
-            keys, [f"Pathologist: {name}" for name in COLOURS], loc="lower right", bbox_to_anchor=(1, -0.3), ncols=2
-        )
+        names = [f"Pathologist: {name}" for name in COLOURS]
+        axes.legend(keys, names, loc="lower right", bbox_to_anchor=(1, -0.27), ncols=2)
         axes.set_xticks(range(3), labels)
-        axes.set(xlim=(-0.45, 2.5), ylim=(-3, 103), ylabel="Positive, %")
+        axes.set(xlim=(-0.3, 2.3), ylim=(-9, 109), ylabel="Positive, %")
     return axes.figure
+
+
+def _shade(axes: Any, place: int, cut: float, outcomes: tuple[str | None, str | None]) -> None:
+    edges = place - 0.13, place + 0.13
+    for outcome, span, label_height in zip(outcomes, ((0, cut), (cut, 100)), (-5, 104), strict=True):
+        colour = COLOURS.get(outcome or "", "grey")
+        axes.fill_between(edges, *span, color=colour, alpha=0.2, lw=0)
+        axes.text(place, label_height, outcome or "go on", color=colour, ha="center", va="center", weight="bold")
+    axes.hlines(cut, *edges, color="black")

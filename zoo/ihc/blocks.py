@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from zoo.errors import ZooError
-from zoo.ihc.normalisation import StainProfile, find_glass, measure_profile, normalised_stains, recolour
+from zoo.ihc.normalisation import StainProfile, find_glass, measure_profile, normalised_stains, pink_share, recolour
 from zoo.ihc.outlines import Outlines, cut_out
 from zoo.ihc.spec import RegionSpec
 from zoo.ihc.superpixels import REGION_PX, cut_patches, find_superpixels, region_areas, region_boxes
@@ -25,6 +25,7 @@ Result = TypeVar("Result")
 BLOCK_PX = 24 * REGION_PX
 PROFILE_WINDOWS, WINDOW_PX = 24, 96
 MIN_PIXELS_ACROSS = 12
+MAX_PINK_SHARE = 0.3
 # A pixel is part of a cell from this share of the counterstain's density up.
 CELL_DENSITY = 0.5
 # A speck of DAB in bare stroma is all of its stained area. So a region counts as at least this full of cells.
@@ -139,4 +140,7 @@ class StainedSlide:
             if (pixels := self._read(box := (x, y, width, height))) is not None:
                 samples.append(pixels[self._tissue_in(box, pixels.shape[:2])])
         step = 1 + max(self.tissue.mask.shape) // 512
-        return measure_profile(np.concatenate(samples), find_glass(self.tissue.thumbnail[::step, ::step]))
+        pixels, glass = np.concatenate(samples), find_glass(self.tissue.thumbnail[::step, ::step])
+        if pink_share(pixels, glass) > MAX_PINK_SHARE:  # Eosin would be read as DAB.
+            raise ZooError(f"{self.slide.path} is pink, as H&E is, and not blue and brown. Give only DAB slides.")
+        return measure_profile(pixels, glass)

@@ -12,6 +12,7 @@ from zoo.errors import ZooError, listing
 from zoo.files import PathLike
 from zoo.ihc.readings import subtype_column
 from zoo.ihc.rule import find_marker
+from zoo.progress import say
 from zoo.slides.reader import is_slide
 from zoo.synthetic.tissue import MARKER
 
@@ -30,7 +31,8 @@ def list_slides(inputs: PathLike | Sequence[PathLike], mpp: float | None = None)
     if not named:
         raise ZooError("Name a slide, an image, a folder of them or a cohort table.")
     parts = [_from_table(path) if path.suffix.lower() in TABLE_SUFFIXES else _from_files(path) for path in named]
-    slides = pd.concat(parts, ignore_index=True)
+    if (slides := pd.concat(parts, ignore_index=True)).empty:
+        raise ZooError(f"{listing(named, 3)} lists only H&E slides. List those stained with DAB.")
     slides = slides.assign(**{name: slides.get(name, pd.NA) for name in COLUMNS}).astype(
         dict.fromkeys(COLUMNS, "string")
     )
@@ -57,6 +59,9 @@ def _from_table(path: Path) -> pd.DataFrame:
     if "stain" not in table:
         spelt[find_column(table, "marker") or find_column(table, "antibody")] = "stain"
     table = table.rename(columns=spelt).dropna(subset="path")
+    if "stain" in table and (plain := table["stain"].str.fullmatch(r"(?i)h\W*(and)?\W*e")).any():
+        say(f"{path}: left out the H&E slides, {plain.sum():,} in all.")
+        table = table[~plain]
     if "mask" in table:
         table["mask"] = table["mask"].map(lambda text: str(path.parent / text.replace("\\", "/")), na_action="ignore")
     return table

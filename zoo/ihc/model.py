@@ -25,7 +25,7 @@ CLASSIFIER = "classifier.safetensors"
 
 @dataclass(frozen=True)
 class Settings(Spec):
-    """`reference` is the reference image's counterstain density. `thresholds` are percent, for the markers that have one."""
+    """`reference` is the reference image's counterstain density. `thresholds` are in percent, by marker."""
 
     regions: RegionSpec
     reference: float
@@ -42,7 +42,7 @@ class RegionModel:
 
     def probability(self, patches: np.ndarray) -> np.ndarray:
         """Return each region's probability of being positive."""
-        return self.classifier.outputs(features(self.encoder, patches))[:, 1]
+        return self.classifier.outputs(features(self.encoder, patches))[:, 1].round(5)
 
     def save(self, folder: Path, **more: Any) -> Bundle:
         config = {"tasks": [as_plain(STAINING)], KIND: as_plain(self.settings), "classifier": self.classifier.config()}

@@ -1,5 +1,7 @@
 """A convolutional autoencoder for each of the two stains, run side by side as the two groups of each layer."""
 
+from itertools import pairwise
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -23,7 +25,7 @@ class StainEncoder(nn.Module):
         super().__init__()
         self.register_buffer("unmix", torch.tensor(np.linalg.pinv(H_DAB), dtype=torch.float32).contiguous())
         layers: list[nn.Module] = []
-        for narrow, wide in zip(WIDTHS[:-1], WIDTHS[1:], strict=True):
+        for narrow, wide in pairwise(WIDTHS):
             layers += [nn.Conv2d(2 * narrow, 2 * wide, 4, stride=2, padding=1, groups=2), nn.LeakyReLU(0.1)]
         self.layers = nn.Sequential(*layers)
 
@@ -45,6 +47,6 @@ class StainEncoder(nn.Module):
 
 def stain_decoder() -> nn.Sequential:
     layers: list[nn.Module] = []
-    for wide, narrow in zip(WIDTHS[:0:-1], WIDTHS[-2::-1], strict=True):
+    for wide, narrow in pairwise(WIDTHS[::-1]):
         layers += [nn.ConvTranspose2d(2 * wide, 2 * narrow, 4, stride=2, padding=1, groups=2), nn.LeakyReLU(0.1)]
     return nn.Sequential(*layers[:-1])

@@ -22,8 +22,11 @@ MAX_LEAK = 0.25
 # Ink, dust and folds are dark and grey, and grey splits into both stains. From here up, DAB must outweigh the other.
 OPAQUE = 1.5
 DARKEST_GLASS, MOST_TINT = 180, 25
+# Pure eosin lies at a sine of 0.6 from the plane of haematoxylin and DAB.
+PINK_SINE = 0.2
 
 _UNMIX = np.linalg.pinv(H_DAB).astype(np.float32)
+_PINK = np.cross(H_DAB[1], H_DAB[0]) / np.linalg.norm(np.cross(*H_DAB))
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,16 @@ def measure_profile(tissue_pixels: np.ndarray, glass: tuple[int, int, int]) -> S
         return StainProfile(glass)
     leak = max(0.0, float(np.median(dab[blue] / haematoxylin[blue])))
     return StainProfile(glass, leak, float(np.percentile(haematoxylin[blue], 90)))
+
+
+def pink_share(tissue_pixels: np.ndarray, glass: tuple[int, int, int]) -> float:
+    """Return the share of (n, 3) stained pixels that absorb more green than any mix of haematoxylin and DAB can."""
+    if len(tissue_pixels) < MIN_PIXELS:
+        return 0.0
+    density = optical_density(tissue_pixels) - optical_density(np.array(glass, np.uint8))
+    total = np.linalg.norm(density, axis=1)
+    stained = total >= 2 * MIN_COUNTERSTAIN
+    return float((stained & (density @ _PINK > PINK_SINE * total)).sum() / max(stained.sum(), MIN_PIXELS))
 
 
 def normalised_stains(pixels: np.ndarray, profile: StainProfile, reference: float) -> np.ndarray:

@@ -7,7 +7,7 @@ from zoo.ihc.blocks import Block, StainedSlide
 
 LEAST_PX = 1024
 NEGATIVE, POSITIVE = (0, 114, 178), (213, 40, 20)
-TINT = 0.25
+TINTS = np.array([0.1, 0.2], np.float32)  # Light enough to leave the stain in view.
 # Below this many pixels to a region, lines between regions would hide the tissue.
 MIN_OUTLINED_PX = 12
 
@@ -30,9 +30,8 @@ class Overlay:
             return
         part = self._pixels[top:bottom, left:right]
         regions = cv2.resize(block.regions, part.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-        colours = np.array([NEGATIVE, POSITIVE], np.uint8)[np.r_[0, positive]].take(regions, axis=0)
-        inside = regions > 0
-        weight = np.float32(TINT) * inside
+        calls, inside = np.r_[0, positive].take(regions), regions > 0
+        colours, weight = np.array([NEGATIVE, POSITIVE], np.uint8).take(calls, axis=0), TINTS.take(calls) * inside
         if inside.sum() >= MIN_OUTLINED_PX**2 * len(positive):
             edges = cv2.morphologyEx(regions.astype(np.float32), cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8)) > 0
             weight[edges & inside] = 0.9

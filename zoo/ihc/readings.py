@@ -131,7 +131,7 @@ def _unit(bare: pd.Series, written: pd.Series, name: str, where: str) -> str:
         return "percent"
     raise ZooError(
         f"{where}: no plain number is above 1, so {bare.max():g} could be a percentage, a fraction or a call. "
-        f"Write each with a percent sign, or give zoo ihc hans the unit, such as --unit {find_marker(name)[0] or 'cd10'}=percent."
+        "Write each with a percent sign, or give zoo ihc hans the unit: --unit MARKER=percent, fraction or call."
     )
 
 

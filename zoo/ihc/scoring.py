@@ -132,10 +132,10 @@ def _score_slide(
     overlay, reference = Overlay(stained), model.settings.reference if model else STANDARD_COUNTERSTAIN
 
     def measure(block: Block) -> np.ndarray:
-        share = block.dab_share(spec, reference)
-        positive = (model.probability(block.patches()) if model else share).round(5)
+        share = block.dab_share(spec, reference).round(5)
+        positive = model.probability(block.patches()) if model else share
         overlay.paint(block, positive >= threshold)
-        return np.column_stack([block.places, positive, share.round(5)])
+        return np.column_stack([block.places, positive, share])
 
     values = np.concatenate([np.empty((0, 6)), *stained.map(measure, reference)])
     regions = pd.DataFrame(values, columns=[*PLACE, STAINING.columns[1], "dab_share"])

@@ -1,7 +1,6 @@
 """The keys of an IHC recipe."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from zoo.errors import ZooError
 from zoo.ihc.rule import CALLS
@@ -34,7 +33,7 @@ class RegionSpec(Spec):
 class AutoencoderSpec(Spec):
     """It trains for `steps` batches, so that its cost does not grow with the cohort."""
 
-    steps: int = 600
+    steps: int = 300
     batch_size: int = 64
     learning_rate: float = 0.005
 
@@ -47,7 +46,7 @@ class AutoencoderSpec(Spec):
 class IhcRecipe(BaseRecipe):
     """`regions_per_slide` caps each of a slide's positive, negative and unlabelled regions that are kept for training.
 
-    `regularisation` is the inverse of the logistic regression's C. `trainer` holds arguments of Lightning's Trainer.
+    `regularisation` is the inverse of the logistic regression's C.
     """
 
     command: str = "ihc"
@@ -56,7 +55,6 @@ class IhcRecipe(BaseRecipe):
     autoencoder: AutoencoderSpec = field(default_factory=AutoencoderSpec)
     regularisation: float = 1.0
     split: SplitSpec = field(default_factory=lambda: SplitSpec(folds=4, validation=0))
-    trainer: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not min(self.regions_per_slide, self.regularisation) > 0:

@@ -1,4 +1,4 @@
-"""Compact regions of tissue, and what is measured in each. A region is `REGION_PX` across, whatever its size in microns."""
+"""Compact regions of tissue. A slide is read at the scale that makes a region `REGION_PX` across."""
 
 import cv2
 import numpy as np
@@ -9,7 +9,7 @@ PATCH_PX = 32
 # Borders are found at a fifth of the resolution: they follow zones of tissue, not single nuclei, for 1/25 of the work.
 COARSE = 5
 # A colour difference of this much, in Lab, weighs as much as a region's width.
-COMPACTNESS = 60
+COMPACTNESS = 15
 MIN_REGION_SHARE = 0.4
 
 
@@ -19,7 +19,7 @@ def find_superpixels(pixels: np.ndarray, tissue: np.ndarray) -> np.ndarray:
     coarse = cv2.resize(
         pixels, (max(1, round(width / COARSE)), max(1, round(height / COARSE))), interpolation=cv2.INTER_AREA
     )
-    lab = cv2.cvtColor(coarse.astype(np.float32) / 255, cv2.COLOR_RGB2Lab)
+    lab = cv2.cvtColor(cv2.GaussianBlur(coarse, (3, 3), 0.8).astype(np.float32) / 255, cv2.COLOR_RGB2Lab)
     # scikit-image stretches its input to the range 0 to 1, which would make borders depend on the block's contrast.
     compactness = COMPACTNESS / max(float(np.ptp(lab)), 1.0)
     count = max(1, round(height * width / REGION_PX**2))

@@ -20,7 +20,7 @@ STAINED_CELLS = (0.03, 0.8)
 
 @dataclass(frozen=True)
 class Staining:
-    """A laboratory's look. Densities are natural logarithms. The hues are near the textbook's, and not equal to them."""
+    """A laboratory's look. Densities are natural logarithms. The hues are only near the textbook's."""
 
     glass: tuple[int, int, int] = (243, 243, 243)
     counterstain: float = 0.8

@@ -1,0 +1,87 @@
+"""The figures of docs/ihc.md: python benchmarks/ihc.py {real,shares,cohort,speed} OUT
+
+`real` reads $ZOO_TEST_DATA. The other parts draw their own slides.
+"""
+
+import argparse
+import os
+import resource
+import subprocess
+import sys
+import time
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import zoo
+from zoo.evaluation.wording import estimate_text
+from zoo.ihc.outlines import MARKED_POSITIVE, read_mask
+from zoo.slides.reader import open_slide
+from zoo.synthetic.ihc import Staining, make_ihc_cohort, make_ihc_slide
+
+DEEPLIIF_MPP = 0.25
+
+
+def real(out: Path) -> None:
+    """DeepLIIF's four tiles, each left out in turn. Regions of 15 microns hold about one cell."""
+    tiles = Path(os.environ["ZOO_TEST_DATA"]) / "ihc"
+    slides = zoo.ihc.score(tiles, out / "scores", mpp=DEEPLIIF_MPP).slides
+    masks = [read_mask(tiles / f"{name}.mask.png", (512, 512)) for name in slides["slide"]]
+    slides["mask_percent"] = [100 * (mask == MARKED_POSITIVE).sum() / (mask > 0).sum() for mask in masks]
+    print(slides[["slide", "mask_percent", "mean_dab_percent", "positive_regions", "regions"]].round(1))
+    for size_um in (60, 15):
+        fitted = zoo.ihc.fit(tiles, out / f"fit-{size_um}", mpp=DEEPLIIF_MPP, overrides={"regions.size_um": size_um})
+        confusion = fitted.metrics["tasks"]["staining"]["levels"]["tile"]["confusion"]
+        print(f"\n{size_um} microns: {fitted.summary()}\nConfusion: {confusion}")
+        print("Nothing fitted:", {name: estimate_text(value) for name, value in fitted.metrics["unfitted"].items()})
+
+
+def cohort(out: Path) -> None:
+    print(zoo.ihc.fit(make_ihc_cohort(out / "cohort", patients=40), out / "run").summary())
+
+
+def shares(out: Path) -> None:
+    """Planted shares under stains paler and darker than the cohort's, whose model is used if `cohort` has run."""
+    planted = {}
+    looks = product((0, 0.1, 0.3, 0.6, 1), (0.3, 0.8, 1.6), (False, True))
+    for seed, (share, counterstain, membranous) in enumerate(looks, 1000):
+        staining = Staining(
+            glass=(225, 222, 215) if seed % 4 < 2 else (245,) * 3, counterstain=counterstain, membranous=membranous
+        )
+        planted[str(seed)] = 100 * make_ihc_slide(out / "shares" / f"{seed}.svs", share, staining=staining, seed=seed)
+    for model in [None] + [out / "run"] * (out / "run").is_dir():
+        result = zoo.ihc.score(out / "shares", out / f"shares-{bool(model)}", model=model)
+        found, truth = result.slides.set_index("slide")["percent_positive"], pd.Series(planted)
+        error = (found - truth).abs()
+        print(f"{result.method}: mean error {error.mean():.2f} points, worst {error.max():.2f}, on {len(error)} slides")
+        print(f"  highest score of a negative slide: {found[truth == 0].max():.2f}%")
+
+
+def speed(out: Path) -> None:
+    """Each slide is scored in a process of its own, beside the cost of only reading it at the same resolution."""
+    code = "import sys, zoo; zoo.ihc.score(sys.argv[1], sys.argv[2], model=sys.argv[3] or None)"
+    for side_mm in (5, 15):
+        path = out / "speed" / f"{side_mm}mm.svs"
+        if not path.exists():
+            make_ihc_slide(path, 0.4, size_um=1000 * side_mm, mpp=1.0, zone_um=600)
+        start = time.process_time()
+        with open_slide(path) as slide:
+            for x, y in product(np.arange(0, slide.size[0], 1440).tolist(), repeat=2):
+                slide.read(x, y, 1440, 1440, 720)
+        print(f"{side_mm} mm: reading alone takes {time.process_time() - start:.1f} CPU s")
+        for model in ["", *[out / "run"] * (out / "run").is_dir()]:
+            process = subprocess.Popen([sys.executable, "-c", code, path, out / "speed-scores", model])
+            usage: resource.struct_rusage = os.wait4(process.pid, 0)[2]
+            name = "fitted" if model else "by density"
+            print(f"  {name}: {usage.ru_utime + usage.ru_stime:.1f} CPU s, {usage.ru_maxrss / 1024:.0f} MB")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (real, cohort, shares, speed)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("out", type=Path)
+    args = parser.parse_args()
+    parts[args.part](args.out)
