@@ -104,7 +104,7 @@ def _copy_backbone(architecture: Architecture, cache: Path) -> None:
         copy.parent.mkdir(parents=True)
         shutil.copyfile(weights, copy)
         say(
-            f"The context holds the weights of {architecture.repository} (licence: {architecture.licence or 'unknown'})."
+            f"The context holds {architecture.repository}'s weights (licence: {architecture.licence or 'unknown'})."
             " Check that their terms let you hand them to the organisers, and keep the image private."
         )
 

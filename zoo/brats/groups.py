@@ -1,8 +1,8 @@
 """Groups of tiles that probably share a slide, for splitting data that comes without ids.
 
 The two halves of a tile certainly share a slide, and they stand in for the missing ids twice. What differs between
-them is tissue, so distances are scaled to discount it, which leaves stain and scanner. And a clustering that often
-parts a tile's halves is finer than the slides are, which sets the number of groups.
+them is tissue, so distances are scaled to discount it, which leaves stain and scanner. And a division that often
+parts a tile's halves runs through a slide, not between slides, which sets the number of groups.
 
 Groups span the classes. Clustering each class apart holds out a stain's tiles of one class while training on its
 tiles of the others, which teaches the wrong answer and scores below chance.
@@ -24,10 +24,10 @@ from zoo.spec import SplitSpec, Task
 THUMBNAIL_PX = 64  # A 512 px JPEG decodes straight to this size.
 BATCH = 128
 SAMPLE = 4000  # Ward's method is quadratic, so it sees this many tiles; the rest join the nearest group.
-GROUP_COUNTS = (8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64)
-HALVES_TOGETHER = 0.85
+FEWEST_GROUPS, MOST_GROUPS = 8, 64
+HALVES_AGREE = 0.9  # Cohen's kappa between the sides of a division that the two halves fall on.
 LARGEST_SHARE = 0.7  # Of a class in one group. Past it, holding out the group holds out the class.
-LEAST_GROUPS = 3  # Of a class: one each to train, stop and test on.
+GROUPS_PER_CLASS = 3  # At least: one each to train, stop and test on.
 PERCENTILES = np.array([0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98])
 LIGHTNESS_BANDS = np.array([0, 0.05, 0.2, 0.5, 0.8, 0.95])
 
@@ -49,7 +49,7 @@ def cluster_tiles(
     read: Callable[[int], np.ndarray], count: int, classes: Sequence[np.ndarray], spec: SplitSpec
 ) -> np.ndarray:
     """Return the group number of each of `count` tiles. `classes` has a boolean mask over the tiles for each class."""
-    least = max(GROUP_COUNTS[0], 2 * spec.folds)
+    least = max(FEWEST_GROUPS, 2 * spec.folds)
     if count < least:
         raise ZooError(f"Inferring groups takes at least {least} tiles, and there are {count}. Add tiles, or give ids.")
     sample = _sample(count, classes, np.random.default_rng(spec.seed))
@@ -114,28 +114,35 @@ def _discounting_tissue(halves: np.ndarray) -> np.ndarray:
 
 
 def _centres(halves: np.ndarray, least: int) -> np.ndarray:
-    """Return the centres of the finest Ward clustering that keeps most tiles' halves together."""
-    from scipy.cluster.hierarchy import fcluster, linkage
+    """Go down Ward's tree, dividing clusters until there are `least`, and then only where tiles' halves agree."""
+    from scipy.cluster.hierarchy import linkage, to_tree
 
     points = halves.mean(axis=1)
-    tree = linkage(points, "ward")
-    for count in [*(count for count in reversed(GROUP_COUNTS) if least < count <= len(points) // 4), least]:
-        clusters = fcluster(tree, count, "maxclust")
-        centres = np.stack([points[clusters == cluster].mean(axis=0) for cluster in np.unique(clusters)])
-        if np.mean(_nearest(halves[:, 0], centres) == _nearest(halves[:, 1], centres)) >= HALVES_TOGETHER:
-            break
-    return centres
+    root, nodes = to_tree(linkage(points, "ward"), rd=True)
+    most = max(least, min(MOST_GROUPS, len(points) // 8))  # A handful of tiles agrees with any division of itself.
+    clusters = {root.id: points.mean(axis=0)}
+    for node in nodes[:-most:-1]:
+        if node.id not in clusters:
+            continue
+        parts = {part.id: points[part.pre_order()].mean(axis=0) for part in (node.left, node.right)}
+        sides = _nearest(halves[node.pre_order()], np.stack(list(parts.values())))
+        left, right = sides.mean(axis=0)
+        parted, by_chance = np.mean(sides[:, 0] != sides[:, 1]), left * (1 - right) + right * (1 - left)
+        if len(clusters) < least or parted < (1 - HALVES_AGREE) * by_chance:
+            del clusters[node.id]
+            clusters |= parts
+    return np.stack(list(clusters.values()))
 
 
 def _spread_classes(points: np.ndarray, centres: np.ndarray, classes: Sequence[np.ndarray]) -> np.ndarray:
     """Halve the groups that hold most of a class, until every class lies in several."""
-    for _ in range(4 * LEAST_GROUPS):  # Halving for one class can move another's tiles.
+    for _ in range(4 * GROUPS_PER_CLASS):  # Halving for one class can move another's tiles.
         before = len(centres)
         for mask in classes:
             own = points[mask]
             groups = _nearest(own, centres)
             sizes = np.bincount(groups, minlength=len(centres))
-            if sizes.max() <= LARGEST_SHARE * len(own) and np.count_nonzero(sizes) >= LEAST_GROUPS:
+            if sizes.max() <= LARGEST_SHARE * len(own) and np.count_nonzero(sizes) >= GROUPS_PER_CLASS:
                 continue
             crowd = np.unique(own[groups == sizes.argmax()], axis=0)
             if len(crowd) > 1:  # Copies of one tile stay together.
@@ -148,4 +155,4 @@ def _spread_classes(points: np.ndarray, centres: np.ndarray, classes: Sequence[n
 
 
 def _nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    return np.argmin((centres**2).sum(axis=1) - 2 * points @ centres.T, axis=1)
+    return np.argmin((centres**2).sum(axis=1) - 2 * points @ centres.T, axis=-1)
