@@ -18,6 +18,7 @@ CONFLICT = "<conflict> "
 # The index alone says where a tile's bytes are, and what they are.
 RESERVED = ("key", "name", "shard", "offset", "length", "hash", "crc", "blank", "size_px", "path", "annotations")
 NUMERIC = ("x", "y", "width", "height", "mpp")
+LOOKUP_ROWS = 500_000  # Bounds the hash table, which takes 200 bytes a row.
 SUFFIX = r"\.(jpe?g|png|tiff?|svs|ndpi|mrxs|scn|vms|vmu|bif|dcm|czi|svslide)$"
 
 
@@ -36,7 +37,7 @@ def join(tiles: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
     joined = tiles.copy(deep=False)
     levels = dict(tiles.attrs.get("levels", {}))
     own = {column_key(column): column for column in tiles.columns}
-    repeated = ids.duplicated(keep=False).to_numpy() & ids.notna().to_numpy()
+    repeated = repeats(ids)
     for heading in table.columns:
         column = heading if heading in tiles else own.get(column_key(heading), heading)
         if column in (*RESERVED, *IDS[: IDS.index(on) + 1]) or (column in NUMERIC[:4] and on != "name"):
@@ -63,6 +64,17 @@ def join(tiles: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
         joined[column] = after
     joined.attrs["levels"] = levels
     return joined
+
+
+def repeats(ids: pd.Series) -> np.ndarray:
+    """Mark every row whose id another has too. By sorting, as `duplicated` takes 300 bytes a row."""
+    text = pa.array(ids)
+    order = np.asarray(pc.sort_indices(text))
+    ordered = text.take(order)
+    same = np.flatnonzero(pc.equal(ordered[1:], ordered[:-1]).fill_null(False)) if len(ids) else np.array([], int)
+    marks = np.zeros(len(ids), bool)
+    marks[order[same]] = marks[order[same + 1]] = True
+    return marks
 
 
 def folded(ids: pd.Series) -> pd.Series:
@@ -109,7 +121,7 @@ def _match(tiles: pd.DataFrame, table: pd.DataFrame, origin: str) -> tuple[str, 
                 rows = _rows(tiles[on], ids, origin, tiles.get("label"))
             else:
                 codes, distinct = pd.factorize(tiles[on])
-                rows = np.append(_rows(pd.Series(distinct, name=on), ids, origin), -1)[codes]
+                rows = np.append(_rows(folded(pd.Series(distinct)), folded(ids), origin), -1)[codes]
             if (rows >= 0).any():
                 return on, ids, rows
     on, column = offered[0]
@@ -121,8 +133,13 @@ def _match(tiles: pd.DataFrame, table: pd.DataFrame, origin: str) -> tuple[str, 
 
 
 def _positions(wanted: pd.Series, among: pd.Series) -> np.ndarray:
-    found = pc.index_in(pa.array(wanted.astype(TEXT)), value_set=pa.array(among.astype(TEXT)), skip_nulls=True)
-    return np.array(found.fill_null(-1), dtype=np.int64)
+    """Return where each wanted id first stands among the others, else -1."""
+    ours, theirs = pa.array(wanted.astype(TEXT)), pa.array(among.astype(TEXT))
+    positions = np.full(len(wanted), -1, np.int32)
+    for start in range(0, len(theirs), LOOKUP_ROWS):
+        found = np.asarray(pc.index_in(ours, theirs[start : start + LOOKUP_ROWS], skip_nulls=True).fill_null(-1))
+        np.copyto(positions, start + found, where=(found >= 0) & (positions < 0))
+    return positions
 
 
 def _rows(wanted: pd.Series, ids: pd.Series, origin: str, folders: pd.Series | None = None) -> np.ndarray:

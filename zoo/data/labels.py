@@ -9,7 +9,7 @@ import pandas as pd
 
 from zoo.data.cohort import cohort_column, has_ids
 from zoo.data.join import RESERVED
-from zoo.data.tables import numbers
+from zoo.data.tables import NO_NUMBER, numbers
 from zoo.data.values import UNKNOWN_LIKE, Reading, class_key, distinct, how_to, plain, recoded
 from zoo.data.who import MARKERS, RULES
 from zoo.errors import ZooError, listing, suggestion
@@ -163,9 +163,10 @@ class _Cohort:
         stated = spec.classes or (RULES[spec.derive].classes if spec.derive in RULES and not spec.values else ())
         names = {class_key(value): value for value in stated}
         own = replace(reading, spec=spec, key=f"tasks.{name}")
-        if (marker := MARKERS.get(name)) and names.keys() <= set(marker.choices):  # WT is wildtype, and G4 is 4.
-            spelt = {class_key(value): marker.canonical(value) for value in distinct(own.values)}
-            names |= {key: names[choice] for key, choice in spelt.items() if choice in names}
+        if marker := MARKERS.get(spec.column or name):  # WT is wildtype and G4 is 4, where the task speaks of those.
+            spoken = {*names, *map(class_key, (*spec.values, *spec.unknown))}
+            usual = {value: marker.canonical(value) for value in distinct(own.values) if class_key(value) not in spoken}
+            own = replace(own, values=recoded(own.values, lambda v: usual[v] if usual.get(v) in spoken else v))
         own = own.mapped(lambda value: spec.regression or class_key(value) in names, stated)
         if own.values.isna().all():
             raise NoLabels(f"{self.origin} has no labels for the task {name} in {listing(sources)}.")
@@ -203,7 +204,8 @@ def _spread(values: pd.Series, inside: np.ndarray, index: pd.Index) -> pd.Series
 def _among_numbers(value: str, spec: ColumnSpec) -> bool:
     """A map such as {">89": 90} mends the odd cells of a column of numbers, and need not list the rest."""
     number = re.compile(r"[-+]?\d*[.,]?\d+").fullmatch
-    return bool(number(value)) and all(number(new) and not number(old) for old, new in spec.values.items())
+    plain_cell = bool(number(value)) or value.lower() in NO_NUMBER
+    return plain_cell and all(number(new) and not number(old) for old, new in spec.values.items())
 
 
 def _classes(reading: Reading, order: Sequence[str]) -> tuple[str, ...]:
@@ -213,7 +215,7 @@ def _classes(reading: Reading, order: Sequence[str]) -> tuple[str, ...]:
     if len(found) > MAX_CLASSES:
         raise ZooError(
             f"{reading.origin}: column {reading.values.name} has {len(found):,} distinct values, past the limit of "
-            f"{MAX_CLASSES} classes. If they are measurements, say so. {how_to(reading.key, {'regression': True})}"
+            f"{MAX_CLASSES} classes. If they are measurements, say so. {how_to(reading.key, {'regression': 'true'})}"
         )
     if blanks := [name for name in found.values() if UNKNOWN_LIKE.fullmatch(name)]:
         fix = how_to(reading.key, {"unknown": [*reading.spec.unknown, *blanks]})

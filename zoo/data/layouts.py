@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from zoo.data.cohort import SIDES
+from zoo.data.join import repeats
 from zoo.data.sources import expand, is_image, is_shard, walk
 from zoo.data.store import is_store, is_unfinished_store
 from zoo.data.tables import TEXT
@@ -134,6 +135,6 @@ def _named(images: pd.DataFrame) -> pd.DataFrame:
     """Name tiles by their file name or, where two share one, by as many folders too as tell them all apart."""
     for depth in range(images["path"].str.count("/").max()):
         names = images["path"].str.replace(rf"^.*/((?:[^/]*/){{{depth}}}[^/]*)$", r"\1", regex=True)
-        if names.is_unique:
+        if not repeats(names).any():
             break
     return images.assign(name=names)

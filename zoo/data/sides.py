@@ -17,7 +17,7 @@ Plans = Iterator[tuple[int, int, np.ndarray]]
 
 NAMES = ("train", "validation", "test")
 OUT, TRAIN, VALIDATION, TEST = -1, 0, 1, 2
-RETRIES = 12
+RETRIES = 24
 
 
 def on_one_side(sides: np.ndarray, ties: np.ndarray, choose: np.ufunc) -> np.ndarray:
@@ -97,8 +97,9 @@ class Dealer:
     def _repeats(self) -> Iterator[tuple[int, np.random.Generator]]:
         return ((repeat, np.random.default_rng([self.spec.seed, repeat])) for repeat in range(self.spec.repeats))
 
-    def _whim(self, retries: int) -> float:
-        return retries + (self.spec.balance == "groups")  # The knapsack split asks for the best fit.
+    @property
+    def _whim(self) -> bool:
+        return self.spec.balance == "groups"  # The knapsack split asks for the best fit.
 
     def _by_ratio(
         self, weights: sparse.csr_array, ratios: Sequence[float], unit: str, rng: np.random.Generator, retries: int = 0
@@ -112,7 +113,7 @@ class Dealer:
                 "(--split.ratios '[0.8, 0, 0.2]', or --split.validation 0 with folds or a split column)."
             )
         sides = [Side(ratios[side] / sum(ratios), lacks=penalties[side]) for side in used]
-        return used[deal(weights, sides, rng, self._whim(retries))]
+        return used[deal(weights, sides, rng, self._whim, retries)]
 
     def _folds(
         self, weights: sparse.csr_array, codes: np.ndarray, unit: str, rng: np.random.Generator, retries: int = 0
@@ -125,7 +126,7 @@ class Dealer:
             )
         # A fold that hoarded a class would be tested on it by a model that never saw it.
         sides = [Side(1 / count, lacks=UNTESTED_CLASS, hoards=UNTRAINED_CLASS)] * count
-        chosen = deal(weights, sides, rng, self._whim(retries))
+        chosen = deal(weights, sides, rng, self._whim, retries)
         return [_of_rows(np.where(chosen == fold, TEST, TRAIN), codes) for fold in range(count)]
 
     def _with_validation(self, sides: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:

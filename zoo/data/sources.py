@@ -141,7 +141,9 @@ def _members(path: Path) -> Iterator[tuple[str, str, int, bytes]]:
                     raise tarfile.ReadError(f"it ends inside {name}")
                 yield key, suffix, member.offset_data, data
             file.seek(tar.offset)
-            if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile takes a bad header for the end.
+            # tarfile takes a bad header, or a hole, for the end. A real end is all zeros.
+            blocks = iter(lambda: file.read(1 << 20), b"")
+            if any(block.strip(b"\0") for block in blocks) or file.tell() < tar.offset + tarfile.BLOCKSIZE:
                 raise tarfile.ReadError(f"it breaks off at byte {tar.offset:,}")
     except tarfile.TarError as error:
         raise ZooError(f"{path} is truncated or damaged ({error}). Download or write it again.") from error

@@ -54,12 +54,15 @@ def _classes(truth: pd.Series, task: Task, kept: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(values), -1, np.searchsorted(edges, values))
 
 
-def deal(weights: sparse.csr_array, sides: Sequence[Side], rng: np.random.Generator, whim: float) -> np.ndarray:
+def deal(
+    weights: sparse.csr_array, sides: Sequence[Side], rng: np.random.Generator, whim: bool, retries: int
+) -> np.ndarray:
     """Return each group's side: dealt round by kind, then improved by the best move or swap until none helps.
 
     With weights that count tiles, this is the knapsack split. Only a few hundred groups take part in the second step,
-    so the time is linear in their number. `whim` gives each group a random liking for each side, at 1 too weak to
-    change a side's size: without it, a cohort of eight would get its one best split from every seed.
+    so the time is linear in their number. `whim` gives each group a random liking for each side, too weak to
+    change a side's size: without it, a cohort of eight would get its one best split from every seed. With each of the
+    `retries` for a different split, a step must gain more, until only an empty side or an untrained class is mended.
     """
     weights = weights[:, np.flatnonzero(weights.sum(axis=0))]
     order = rng.permutation(weights.shape[0])
@@ -72,7 +75,9 @@ def deal(weights: sparse.csr_array, sides: Sequence[Side], rng: np.random.Genera
     pool = _pool(weights, rng)
     brings = weights[pool].toarray()
     likes = rng.random((len(pool), len(sides))) * whim * 2 * len(totals) / len(chosen) ** 2
-    chosen[pool] = _improved(chosen[pool], np.stack([brings / totals, brings > 0], axis=1), held, likes, sides, rng)
+    least = min(2.0**retries / 16, UNTRAINED_CLASS / 100) if retries else 1e-6
+    brings = np.stack([brings / totals, brings > 0], axis=1)
+    chosen[pool] = _improved(chosen[pool], brings, held, likes, least, sides, rng)
     return chosen
 
 
@@ -108,6 +113,7 @@ def _improved(
     brings: np.ndarray,
     held: np.ndarray,
     likes: np.ndarray,
+    least: float,
     sides: Sequence[Side],
     rng: np.random.Generator,
 ) -> np.ndarray:
@@ -135,11 +141,10 @@ def _improved(
         target = np.concatenate([np.tile(every, count), chosen[pairs[1]]])
         goes, comes, target = (part[chosen[goes] != target] for part in (goes, comes, target))
         source, change, now = chosen[goes], brings[goes] - brings[comes], cost(every, held)
-        gains = (now[source] - cost(source, held[source] - change)) + (
-            now[target] - cost(target, held[target] + change)
-        )
+        gains = now[source] - cost(source, held[source] - change)
+        gains += now[target] - cost(target, held[target] + change)
         gains += likes[goes, target] - likes[goes, source] + likes[comes, source] - likes[comes, target]
-        if not len(gains) or gains[best := gains.argmax()] < 1e-6:
+        if not len(gains) or gains[best := gains.argmax()] < least:
             break
         held[source[best]] -= change[best]
         held[target[best]] += change[best]

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-import yaml
 
 from zoo.data.join import CONFLICT
 from zoo.errors import ZooError, listing
@@ -51,7 +50,7 @@ class Reading:
     origin: str
 
     def mapped(self, accepts: Callable[[str], bool], choices: Sequence[str]) -> "Reading":
-        """Apply the spec's `values` and `unknown`. Where it has `values`, any other must be one that `accepts` takes."""
+        """Apply the spec's `values` and `unknown`. Where it has `values`, `accepts` must take any other."""
         unknown = {class_key(value) for value in self.spec.unknown}
         targets = {class_key(new): new for new in self.spec.values.values()}
         mapping = targets | {class_key(old): new for old, new in self.spec.values.items()}
@@ -82,15 +81,25 @@ class Reading:
         hint = " (a value that means no label goes under unknown)" if others else ""
         raise ZooError(
             f"{self.origin}: column {self.values.name} holds {listing(strange)}, but the choices for "
-            f"{self.key.partition('.')[2]} are {listing(choices, 30)}. Say what each means{hint}. {how_to(self.key, fix)}"
+            f"{self.key.partition('.')[2]} are {listing(choices, 30)}. Say what each means{hint}. "
+            + how_to(self.key, fix)
         )
 
 
 def how_to(key: str, settings: dict[str, object]) -> str:
     """Show settings under a two-part recipe key, as YAML and as flags."""
+    import yaml
+
+    from zoo.recipe import TextLoader
+
+    class Dumper(yaml.SafeDumper):
+        yaml_implicit_resolvers = TextLoader.yaml_implicit_resolvers  # So that 2 and no need no quotes.
+
     section, _, name = key.partition(".")
     flow = {
-        setting: yaml.safe_dump([value], default_flow_style=True, width=10_000, allow_unicode=True).strip()[1:-1]
+        setting: yaml.dump([value], Dumper=Dumper, default_flow_style=True, width=10_000, allow_unicode=True).strip()[
+            1:-1
+        ]
         for setting, value in settings.items()
     }
     lines = "".join(f"      {setting}: {text}\n" for setting, text in flow.items())

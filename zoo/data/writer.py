@@ -18,7 +18,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from zoo.data.join import join
+from zoo.data.join import join, repeats
 from zoo.data.shards import Seal, broken_seals
 from zoo.data.store import FORMAT, INDEX, MANIFEST, SCHEMA, TileStore, as_frame
 from zoo.errors import ZooError, listing
@@ -98,9 +98,10 @@ class StoreWriter:
 
     def has(self, name: str) -> bool:
         """Say whether this shard is finished and intact. To resume safely, put a digest of every setting in `name`."""
-        if not (self.parts / f"{name}.parquet").is_file():
+        if not (rows := self.parts / f"{name}.parquet").is_file():
             return False
-        return not broken_seals({self._tar(name): Seal(**self._record(name)["seal"])})
+        is_empty = not pq.read_metadata(rows).num_rows  # A commit keeps no shard for these.
+        return is_empty or not broken_seals({self._tar(name): Seal(**self._record(name)["seal"])})
 
     def notes(self, name: str) -> dict[str, Any]:
         return self._record(name)["notes"]
@@ -207,14 +208,16 @@ class StoreWriter:
             parts.append(rows)
         if not parts:
             raise ZooError(f"There are no tiles to put in {self.folder}. Check the input.")
-        index = as_frame(pa.concat_tables(parts))
         codes = np.repeat(np.arange(len(parts), dtype=np.int32), [len(rows) for rows in parts])
+        index = as_frame(pa.concat_tables(parts))
+        del parts
+        pa.default_memory_pool().release_unused()
         index.insert(SCHEMA.names.index("shard"), "shard", pd.Categorical.from_codes(codes, list(shards)))
-        if (twice := index["name"].duplicated(keep=False)).any():  # As when each shard counts its keys from zero.
+        if repeats(index["name"]).any():  # As when each shard counts its keys from zero.
             stems = index["shard"].map(lambda file: Path(file).stem).astype(index["name"].dtype)
             index["name"] = stems + "/" + index["name"]
-            if (twice := index["name"].duplicated()).any():
-                raise ZooError(f"More than one tile is named {listing(index['name'][twice], 5)}. Give each its own.")
+            if len(twice := index["name"][repeats(index["name"])].unique()):
+                raise ZooError(f"More than one tile is named {listing(twice, 5)}. Give each its own name.")
         return index, shards, own
 
 

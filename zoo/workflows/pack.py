@@ -7,10 +7,11 @@ from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from zoo.data.cohort import read_cohort
-from zoo.data.join import join
+from zoo.data.join import join, repeats
 from zoo.data.layouts import Layout, class_map, mapping_tables, survey
 from zoo.data.sources import MAX_TILE_BYTES, Sample, read_samples
 from zoo.data.store import TileStore
@@ -114,7 +115,7 @@ def pack(
             skipped=unreadable,
             notes={"cls": cls},
         )
-    return Packed(store, store.index[store.index["hash"].duplicated(keep=False)])
+    return Packed(store, store.index.iloc[np.flatnonzero(repeats(store.index["hash"]))])
 
 
 def _as_list(paths: Paths | None) -> list[PathLike]:
@@ -222,8 +223,8 @@ def _stated(shard: Path, sample: Sample, classes: dict[str, str]) -> dict[str, A
     if label := sample.extras.get("cls"):
         if classes and label not in classes:
             raise ZooError(
-                f"{shard}: {sample.key} has class {label}, and class_map.json knows only {listing(classes, 20)}. "
-                "Use the class_map.json that came with these shards."
+                f"{shard}: {sample.key} has class {label}, and class_map.json knows only "
+                f"{listing(classes.values(), 20)}. Use the class_map.json that came with these shards."
             )
         columns["label"] = classes[label] if classes else columns.get("label", label)
     return columns
