@@ -4,13 +4,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import spearmanr
+from scipy.stats import norm, spearmanr
 from sklearn import metrics as sk
 
 from tests.made_predictions import IDH, TISSUE, TMB, made, table_of
 from zoo.errors import ZooError
 from zoo.evaluation.cases import cases_by_level
-from zoo.evaluation.resampling import resample
+from zoo.evaluation.metrics import auroc
+from zoo.evaluation.resampling import interval, resample
 from zoo.evaluation.scores import headline, score, without_ids
 from zoo.evaluation.wording import summary
 from zoo.predictions.table import Predictions
@@ -92,6 +93,22 @@ def test_the_interval_is_as_wide_as_the_independent_sources_allow(column, count)
     accuracy = scores["metrics"]["accuracy"]
     assert scores["sources"] == {column: count}
     assert accuracy["high"] - accuracy["low"] == pytest.approx(2 * 1.96 * np.sqrt(0.7 * 0.3 / count), rel=0.1)
+
+
+def test_intervals_cover_the_true_auroc_though_a_patients_tiles_are_alike():
+    random, patient, covered = np.random.default_rng(0), np.arange(600) // 10, []
+    positive, resamples = patient % 2 == 1, resample(patient, 400)
+    for _ in range(200):
+        scores = positive + 0.8 * random.normal(size=60)[patient] + 0.6 * random.normal(size=600)
+        low, high = interval(auroc(positive, scores, resamples))
+        covered.append(low <= norm.cdf(1 / np.sqrt(2)) <= high)
+    assert np.mean(covered) == pytest.approx(0.95, abs=0.04)
+
+
+def test_a_faultless_test_set_claims_no_certainty():
+    text = summary(score(made(signal=100)))
+    assert "1.000 (no spread)" in text
+    assert "new data may well score lower" in text
 
 
 def test_rows_without_a_patient_fall_back_on_their_slide_and_are_counted():

@@ -32,7 +32,7 @@ def card_of(folder, predictions, licence="CC BY 4.0", **provenance):
 
 def test_a_card_has_hub_metadata_scores_and_no_ids(tmp_path):
     predictions = made((IDH, TISSUE, TMB), split_by="patient", data="gliomas")
-    card = card_of(tmp_path, predictions, credit="Smith et al.", command="zoo train my-recipe")
+    card = card_of(tmp_path, predictions, credit="Smith et al.", command="zoo train my-recipe", final="refit")
     auroc = headline(score(predictions), "idh")
     assert (card.data.license, card.data.base_model) == ("cc-by-4.0", "timm/resnet18.a1_in1k")
     first = card.data.eval_results[0]
@@ -42,6 +42,7 @@ def test_a_card_has_hub_metadata_scores_and_no_ids(tmp_path):
     assert "| tumour | {} | {} | {} |".format(*tumour["tissue"].value_counts()[list(TISSUE.classes)]) in card.text
     for text in ("For research use only", "Smith et al.", "zoo train my-recipe", "150 px at 0.5 µm", "| site-1 |"):
         assert text in card.text
+    assert "no held-out score of their own" in card.text
     assert "patient-0" not in card.content
 
 

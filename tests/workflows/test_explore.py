@@ -1,27 +1,28 @@
+import os
 import re
+import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from zoo.cli.main import main
 from zoo.errors import ZooError
 from zoo.predictions.embeddings import write_embeddings
 from zoo.reports.exploration import mosaic
 from zoo.workflows import explore as module
 from zoo.workflows.explore import explore
 
-PATIENT = np.arange(160) // 8
+PATIENT = np.arange(40) // 2
 
 
 @pytest.fixture
 def embedded(tmp_path):
     """Twenty patients; feature 3 is high in the odd ones."""
-    features = np.random.default_rng(0).normal(size=(160, 16)) + 1
+    features = np.random.default_rng(0).normal(size=(40, 16)) + 3
     features[:, 3] += 20 * (PATIENT % 2)
-    frame = pd.DataFrame({"name": np.arange(160), "patient": [f"{patient:03}" for patient in PATIENT]})
-    tiles = np.zeros((160, 8, 8, 3), np.uint8)
+    frame = pd.DataFrame({"name": np.arange(40), "patient": [f"{patient:03}" for patient in PATIENT]})
+    tiles = np.zeros((40, 8, 8, 3), np.uint8)
     write_embeddings(tmp_path / "embedded", [(frame, features, tiles)], checksum="abc", synthetic=True)
     rows = [f"{patient:03};{'<b>mutant' if patient % 2 else '=wildtype'};{40 + patient},5" for patient in range(20)]
     (tmp_path / "cohort.csv").write_text("\n".join(["Patient ID;IDH;Age", *rows]))
@@ -30,16 +31,18 @@ def embedded(tmp_path):
 
 @pytest.fixture
 def plain_map(monkeypatch):
-    """UMAP compiles for many seconds, so one test alone runs it."""
+    """UMAP takes seconds, so one test alone runs it."""
     monkeypatch.setattr(module, "project", lambda features: features[:, 2:4])
 
 
 def test_the_map_keeps_unlike_tiles_apart_and_the_tests_find_the_planted_feature(embedded, tmp_path):
     out = tmp_path / "out"
-    assert main(["explore", str(embedded), "--out", str(out), "--table", str(tmp_path / "cohort.csv")]) == 0
+    command = [sys.executable, "-m", "zoo", "explore", embedded, "--out", out, "--table", tmp_path / "cohort.csv"]
+    # So few tiles are mapped sooner than UMAP compiles.
+    subprocess.run(command, env=os.environ | {"NUMBA_DISABLE_JIT": "1"}, check=True)
     points = pd.read_csv(out / "map.csv")[["umap_1", "umap_2"]].to_numpy()
     nearest = np.linalg.norm(points[:, None] - points, axis=2).argsort(axis=1)[:, 1]
-    assert (PATIENT[nearest] % 2 == PATIENT % 2).mean() > 0.97
+    assert (PATIENT[nearest] % 2 == PATIENT % 2).all()
     tests = pd.read_csv(out / "tests.csv")
     assert tests[tests["q"] < 0.05][["column", "group", "feature"]].to_numpy().tolist() == [["IDH", "'=wildtype", 3]]
     page = (out / "explore.html").read_text()
@@ -58,11 +61,11 @@ def test_without_ids_nothing_is_tested(tmp_path, plain_map):
 
 
 def test_a_large_set_is_sampled_for_the_map_and_tested_whole(embedded, tmp_path, plain_map, monkeypatch):
-    np.savez(embedded / "thumbnails.npz", rows=[5, 150], pixels=np.zeros((2, 64, 64, 3), np.uint8))
+    np.savez(embedded / "thumbnails.npz", rows=[5, 35], pixels=np.zeros((2, 64, 64, 3), np.uint8))
     monkeypatch.setattr(module, "MOST_POINTS", 12)
     result = explore(embedded, tmp_path / "out", table=tmp_path / "cohort.csv", columns=["idh"])
     assert len(result.points) == 12
-    assert {"5", "150"} < set(result.points["name"])
+    assert {"5", "35"} < set(result.points["name"])
     assert result.points["umap_2"].tolist() == np.load(embedded / "embeddings.npy")[result.points.index, 3].tolist()
     assert set(result.tests["in_group"]) == {10}
 

@@ -12,7 +12,7 @@ from zoo.progress import track
 
 FEWEST_PER_SIDE = 3
 CHUNK_ROWS = 20_000
-TEST_COLUMNS = ["group", "against", "test", "in_group", "in_other", "feature", "effect", "p"]
+TEST_COLUMNS = ["group", "against", "test", "in_group", "in_other", "feature", "effect", "shift", "p"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +62,7 @@ def rank_tests(groups: GroupMeans) -> pd.DataFrame:
 
     Different patients are compared by rank sum. Where patients have tiles on both sides, as with tissue classes, each
     is compared with themselves by signed rank. `effect` runs from 0 to 1, and is above 0.5 where the group is higher.
+    `shift` is the difference of the means in standard deviations, and orders the many ties of a small cohort.
     """
     varied = np.flatnonzero(np.ptp(groups.means, axis=0) > 0)
     tested, two = [], len(groups.names) == 2
@@ -76,14 +77,14 @@ def rank_tests(groups: GroupMeans) -> pd.DataFrame:
             continue
         effect, p = _signed_rank(a, b) if paired else _rank_sum(a, b)
         against, test = groups.names[0] if two else "the rest", "signed rank" if paired else "rank sum"
-        tested.append(
-            pd.DataFrame(dict(zip(TEST_COLUMNS, (name, against, test, len(a), len(b), varied, effect, p), strict=True)))
-        )
+        shift = (a.mean(axis=0) - b.mean(axis=0)) / np.vstack([a, b]).std(axis=0).clip(1e-30)
+        values = (name, against, test, len(a), len(b), varied, effect, shift, p)
+        tested.append(pd.DataFrame(dict(zip(TEST_COLUMNS, values, strict=True))))
     if not tested:
         return pd.DataFrame(columns=[*TEST_COLUMNS, "q"])
     table = pd.concat(tested, ignore_index=True)
     table["q"] = stats.false_discovery_control(table["p"])
-    return table.iloc[np.lexsort((-(table["effect"] - 0.5).abs(), table["p"]))].reset_index(drop=True)
+    return table.iloc[np.lexsort((-table["shift"].abs(), table["p"]))].reset_index(drop=True)
 
 
 def _rank_sum(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -21,8 +21,8 @@ def measure(task: Task, truth: np.ndarray, answer: np.ndarray, values: np.ndarra
     if not task.classes:
         return {"spearman": spearman(truth, answer, resamples), "mae": resamples.mean(np.abs(truth - answer))}
     size = task.outputs
-    confusion = resamples.counts((truth * size + answer).astype(int), size * size).reshape(-1, size, size)
-    support, called, hits = confusion.sum(axis=2), confusion.sum(axis=1), confusion.diagonal(axis1=1, axis2=2)
+    support, called = resamples.counts(truth.astype(int), size), resamples.counts(answer.astype(int), size)
+    hits = resamples[truth == answer].counts(truth[truth == answer].astype(int), size)
     total = support.sum(axis=1)
     present, others = support > 0, total[:, None] - support
     if task.kind == "binary":

@@ -13,6 +13,7 @@ from zoo.predictions.columns import ids, joint_ids
 RESAMPLES = 1000
 CONFIDENCE = 0.95
 MOST_BLOCKS = 1000
+SOURCE_KINDS = ("patient", "slide", "group", "tile")
 TILE_KEYS = ("patient", "slide", "name", "x", "y")
 
 
@@ -64,9 +65,6 @@ def sources(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         rows = open_ & (codes >= 0)
         source[rows], kind[rows] = codes[rows] + source.max() + 1, position
     return source, kind
-
-
-SOURCE_KINDS = ("patient", "slide", "group", "tile")
 
 
 def tile_ids(table: pd.DataFrame, within: tuple[str, ...] = ("repeat",)) -> np.ndarray:

@@ -4,7 +4,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from zoo.errors import ZooError
 from zoo.evaluation.cases import Cases, cases_by_level
 from zoo.evaluation.metrics import CLASS_METRICS, HEADLINE, Draws, averaging, reliability
 from zoo.evaluation.resampling import CONFIDENCE, MOST_BLOCKS, RESAMPLES, defined_mean, interval, resample
@@ -32,7 +34,7 @@ def score(predictions: Predictions) -> dict[str, Any]:
         "cautions": predictions.marks.cautions,
         "checksum": predictions.checksum,
         "pooling": predictions.pooling,
-        "folds": int(ids(tiles, "fold").max(initial=0)) + 1,
+        "folds": int(max(pd.Series(ids(tiles, "fold")).groupby(ids(tiles, "repeat")).nunique(), default=1)),
         "repeats": int(ids(tiles, "repeat").max(initial=0)) + 1,
         "confidence": CONFIDENCE,
         "resamples": RESAMPLES,
@@ -54,7 +56,10 @@ def without_ids(metrics: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_metrics(path: Path) -> dict[str, Any]:
-    return read_versioned(path, FORMAT_VERSION)
+    metrics = read_versioned(path, FORMAT_VERSION)
+    if not {"marks", "cautions", "folds", "repeats", "tasks"} <= set(metrics):
+        raise ZooError(f"{path} holds no scores of a prediction table. Name the output of zoo train or zoo evaluate.")
+    return metrics
 
 
 def estimate(draws: np.ndarray) -> dict[str, float | None]:
@@ -126,6 +131,8 @@ def _cautions(top: Cases, tiles: Cases) -> list[str]:
         cautions.append("All the cases have one source, so there is no interval.")
     elif count < FEW_SOURCES:
         cautions.append(f"With only {count} independent sources, intervals are rough and tend to be too narrow.")
+    if count > 1 and (top.truth == top.answer).all():
+        cautions.append("No case is wrong, so resampling shows no spread: new data may well score lower.")
     if "tile" in top.sources:
         cautions.append("Tiles with no patient or slide id are resampled singly, so intervals may be far too narrow.")
     if top.level != task.level:

@@ -85,6 +85,8 @@ def estimate_text(estimate: Mapping[str, Any], signed: bool = False) -> str:
 def spread_text(estimate: Mapping[str, Any], signed: bool = False) -> str:
     low, high, sd = estimate["low"], estimate["high"], estimate.get("sd")
     interval = "" if low is None else f"{number_text(low, signed)} to {number_text(high, signed)}"
+    if low is not None and low == high:  # Every resample agrees, which on few cases is no certainty.
+        interval = "no spread"
     return "; ".join(filter(None, (interval, "" if sd is None else f"SD {number_text(sd)}")))
 
 

@@ -49,7 +49,9 @@ def pool_outputs(
     if pooling == "attention" and attention is not None:
         weights = np.exp(attention - _reduced(attention, unit, "max")[unit, 0])[:, None]
         terms = np.log(values.clip(SMALLEST)) if task.classes else values
-        pooled = _reduced(weights * terms, unit, "mean") / _reduced(weights + 0 * terms, unit, "mean")
+        pooled = _reduced(weights * terms, unit, "mean") / _reduced(
+            np.where(np.isnan(terms), np.nan, weights), unit, "mean"
+        )
         pooled = np.exp(pooled - pooled.max(axis=1, keepdims=True)) if task.classes else pooled
     else:
         pooled = _reduced(values, unit, "median" if pooling in ("median", "vote") else "mean")

@@ -19,7 +19,12 @@ from zoo.reports.hub_metadata import hub_metadata
 from zoo.reports.markdown import render
 from zoo.spec import Task, TileSpec
 
-COMMANDS = {"tabular": "zoo grade predict {} TABLE --out DIR", "ihc": "zoo ihc score {} TABLE --out DIR"}
+COMMANDS = {"tabular": "zoo grade predict {} TABLE --out DIR", "ihc": "zoo ihc score TABLE --model {} --out DIR"}
+WHOSE_SCORES = {
+    "refit": "Each case was scored by the fold that held it out. These weights were then trained on all the data, "
+    "so they have no held-out score of their own.",
+    "ensemble": "Each case was scored by the one fold that held it out, and not by the ensemble of all the folds.",
+}
 
 
 def write_card(bundle_folder: PathLike, *, load_as: str = ".") -> Path:
@@ -53,6 +58,7 @@ def bundle_card(bundle: Bundle, *, name: str = "", load_as: str = ".", notes: st
         licence="not stated" if licence == "other" else licence,
         backbone_licence=architecture.get("licence"),
         design=wording.design_text(scores) if scores else "",
+        whose=WHOSE_SCORES.get(provenance.get("final") or ""),
         scores=[_task_scores(task, results) for task, results in scores.get("tasks", {}).items()],
         failures=[line for task, results in scores.get("tasks", {}).items() for line in _failures(task, results)],
         notes=notes,
@@ -119,6 +125,8 @@ def _settings(bundle: Bundle) -> Iterator[tuple[str, str]]:
         mean, std = (", ".join(f"{value:.3f}" for value in normalisations[0][key]) for key in ("mean", "std"))
         own = "; each member has its own, and this is the first's" if len(normalisations) > 1 else ""
         yield "Normalisation", f"RGB from 0 to 1, less mean ({mean}), over SD ({std}){own}"
+    if started_from := (config.get("provenance") or {}).get("started_from"):
+        yield "Fine-tuned from", f"model {started_from[:12]}"
     if config.get("tta"):
         yield "Test-time augmentation", "yes"
     if config.get("pooling") and any(task.get("level") != "tile" for task in config.get("tasks") or ()):

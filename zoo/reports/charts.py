@@ -23,6 +23,7 @@ def grid_chart(
     side_in = float(np.clip(0.5 * size, 3.2, 9))
     with drawing(title, side_in, side_in) as axes:
         mesh = axes.pcolormesh(shade, vmin=limits[0], vmax=limits[1], cmap=cmap, edgecolors="white", linewidth=0.5)
+        mesh.set_rasterized(size > MOST_CLASSES_LABELLED)
         axes.set(aspect="equal", ylim=(size, 0))
         labels, middles = [shortened(name, 22) for name in names], np.arange(size) + 0.5
         slanted: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}

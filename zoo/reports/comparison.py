@@ -59,7 +59,7 @@ def task_sections(
     yield Section(f"Difference from {first}", text, pd.DataFrame(rows) if rows else None, cautions=cautions, minor=True)
 
 
-def curve_section(task: str, curve: LearningCurve, target: float | None) -> Section:
+def curve_section(task: str, curve: LearningCurve, target: float | None, same_cases: bool, unit: str) -> Section:
     metric, largest = wording.METRIC_NAMES[curve.metric], curve.patients.max()
     rows = [
         (round(n), "measured", estimate(scores[None])) for n, scores in zip(curve.patients, curve.scores, strict=True)
@@ -72,11 +72,15 @@ def curve_section(task: str, curve: LearningCurve, target: float | None) -> Sect
         ]
         law = f"{curve.limit[0]:.3f} {'-' if curve.gap[0] > 0 else '+'} {abs(curve.gap[0]):.3f} n^-{curve.rate[0]:.2f}"
         text = f"{metric} = {law}, for n training patients. " + ("" if target is None else _needed_text(curve, target))
-    cautions = ["Intervals resample the test patients. They leave out the luck of training and of the patients drawn."]
+    cautions = ["Intervals leave out the luck of training, and of which patients were drawn for it."]
+    if not same_cases:
+        cautions.append("The runs' test sets differ, so some of the change between them is not due to training.")
     if len(np.unique(curve.patients)) == 3:
         cautions.append("Three sizes cannot show whether a law of three parameters fits. Add a fourth.")
     table = pd.DataFrame(rows, columns=["Training patients", "Score", metric])
-    return Section(f"Learning curve: {task}", text, table, _curve_chart(curve, target), cautions=cautions)
+    return Section(
+        f"Learning curve: {task}", f"Scored on {unit}. {text}", table, _curve_chart(curve, target), cautions=cautions
+    )
 
 
 def as_text(sections: Sequence[Section]) -> str:

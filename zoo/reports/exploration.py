@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
 
 from zoo.evaluation.groups import FEWEST_PER_SIDE, GroupMeans, cosine_similarity
 from zoo.evaluation.wording import counted
 from zoo.reports.charts import grid_chart
-from zoo.reports.figures import COLOURS, FAINT, colour, drawing, shortened
+from zoo.reports.figures import COLOURS, FAINT, drawing, shortened
 from zoo.reports.page import Section
 
 MOSAIC_CELLS = 28
@@ -32,18 +34,23 @@ def map_section(points: np.ndarray, columns: Mapping[str, pd.Series], total: int
 
 
 def mosaic_section(points: np.ndarray, thumbnails: np.ndarray) -> Section:
-    text = "The same map as a grid. Each cell shows the tile nearest its middle, of those that have a picture."
+    text = "The same map as a grid, with its gaps closed. Each cell shows the pictured tile nearest its middle."
     return Section("Mosaic", text, figure=mosaic(points, thumbnails))
 
 
 def mosaic(points: np.ndarray, thumbnails: np.ndarray) -> np.ndarray:
     """Lay the tiles on a grid over the map, with y upwards as on the map."""
-    cells, side = int(np.clip(1.2 * np.sqrt(len(points)), 4, MOSAIC_CELLS)), thumbnails.shape[1]
-    place = (points - points.min(axis=0)) / max(np.ptp(points, axis=0).max(), 1e-9) * (cells - 1)
-    cell = place.round().astype(int)
+    unit, side = (points - points.min(axis=0)) / max(np.ptp(points, axis=0).max(), 1e-9), thumbnails.shape[1]
+    most = np.clip(1.2 * np.sqrt(len(points)), 4, MOSAIC_CELLS)
+    # Far-flung clusters would leave the picture mostly blank: take the finest grid that fits without its empty lines.
+    for cells in range(4 * int(most), 0, -1):
+        place = unit * cells
+        cell = np.stack([np.unique(axis, return_inverse=True)[1] for axis in place.round().T], axis=1)
+        if cell.max() < most:
+            break
     columns, rows = cell.max(axis=0) + 1
     picture = np.full((rows * side, columns * side, 3), 255, np.uint8)
-    for tile in np.argsort(-np.linalg.norm(place - cell, axis=1)):  # The nearest is drawn last.
+    for tile in np.argsort(-np.linalg.norm(place - place.round(), axis=1)):  # The nearest is drawn last.
         top, left = (rows - 1 - cell[tile, 1]) * side, cell[tile, 0] * side
         picture[top : top + side, left : left + side] = thumbnails[tile]
     return picture
@@ -75,6 +82,8 @@ def group_section(column: str, groups: GroupMeans, tests: pd.DataFrame | None, s
             column, f"Not tested: a test needs {FEWEST_PER_SIDE} {source}s a side.", figure=figure, minor=True
         )
     text = f"{(tests['q'] < FALSE_DISCOVERIES).sum():,} of {len(tests):,} tests have q below {FALSE_DISCOVERIES}."
+    if len(groups.names) > 2 and (untested := sorted(set(groups.names) - set(tests["group"]))):
+        text += f" Too few {source}s to test: {', '.join(untested)}."
     # Each group's strongest feature comes before any group's second.
     best = tests.iloc[np.sort(np.argsort(tests.groupby("group").cumcount().to_numpy(), kind="stable")[:TESTS_SHOWN])]
     sizes = best["in_group"].astype(str) + np.where(
@@ -97,12 +106,13 @@ def _map_chart(points: np.ndarray, values: pd.Series) -> Any:
             axes.figure.colorbar(scale, ax=axes, shrink=0.6)
         else:
             codes, names = pd.factorize(values[known].astype(str), sort=True)
-            axes.scatter(*points[known].T, c=np.array(COLOURS)[codes % len(COLOURS)], **dots)
-            if len(names) <= len(COLOURS):
-                keys = {name: colour(k) for k, name in enumerate(names)} | ({} if known.all() else {"(blank)": FAINT})
+            palette = COLOURS if len(names) <= len(COLOURS) else [*map(to_hex, colormaps["tab20"](range(20)))]
+            axes.scatter(*points[known].T, c=np.array(palette)[codes % len(palette)], **dots)
+            if len(names) <= len(palette):
+                keys = dict(zip(names, palette, strict=False)) | ({} if known.all() else {"(blank)": FAINT})
                 handles = [axes.scatter([], [], color=shade) for shade in keys.values()]
                 axes.legend(handles, map(shortened, keys), loc="upper left", bbox_to_anchor=(1, 1), fontsize=10)
             else:
-                axes.set_title(f"{len(names):,} values share {len(COLOURS)} colours", fontweight="normal")
+                axes.set_title(f"{len(names):,} values share {len(palette)} colours", fontweight="normal")
         axes.set(aspect="equal", xticks=[], yticks=[], xlabel="UMAP 1", ylabel="UMAP 2")
     return axes.figure

@@ -39,12 +39,16 @@ def _results(pipeline: str, scores: Mapping[str, Any]) -> list[dict[str, Any]]:
         top = task["levels"][task["level"]]
         dataset = {"type": _slug(scores["marks"]["data"]) or "private", "name": _line(wording.design_text(scores))}
         metrics = [
-            {"type": key, "name": f"{wording.METRIC_NAMES[key]} by {task['level']}", "value": round(value, 3)}
+            {
+                "type": key,
+                "name": f"{wording.METRIC_NAMES[key]} ({_line(name)}, by {task['level']})",
+                "value": round(value, 3),
+            }
             for key in wording.KEY_METRICS[task["kind"]]
             if (value := top["metrics"][key]["value"]) is not None
         ]
         if metrics and dataset["name"]:
-            results.append({"task": {"type": pipeline, "name": _line(name)}, "dataset": dataset, "metrics": metrics})
+            results.append({"task": {"type": pipeline}, "dataset": dataset, "metrics": metrics})
     return results
 
 

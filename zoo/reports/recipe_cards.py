@@ -5,6 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from zoo.data.who import RULES
+from zoo.errors import ZooError, suggestion
 from zoo.files import PathLike
 from zoo.recipe import as_plain, load_recipe, read_settings, validated
 from zoo.reports.cards import tile_text
@@ -12,8 +14,12 @@ from zoo.reports.hub_metadata import hub_metadata
 from zoo.reports.markdown import render
 from zoo.spec import SplitSpec, TileSpec
 
-ARGUMENTS = {"train": "{name} --data STORE --out RUN --table TABLE"}
-OTHER_ARGUMENTS = "{name} --data TABLE --out RUN"
+COMMANDS = {
+    "train": "zoo train {} --data STORE --out RUN --table TABLE",
+    "grade": "zoo grade features TABLE --out FEATURES\nzoo grade fit FEATURES --recipe {} --out RUN --table TABLE",
+    "ihc": "zoo ihc fit TABLE --recipe {} --out RUN",
+}
+SHOWN_APART = ("name", "description", "command", "licence", "credit", "tasks", "split", "where")
 SPLIT_UNITS = {"auto": "patient (else slide)", "inferred": "inferred group"}
 
 
@@ -21,10 +27,14 @@ def recipe_card(recipe: PathLike, *, notes: str = "", trained: Sequence[str] = (
     """Return the card of a recipe for any command. `notes` is trusted Markdown, and `trained` names its models."""
     settings = read_settings(recipe)
     command = settings.get("command") or "train"
+    if command not in COMMANDS:
+        raise ZooError(f"Recipe {recipe}: there is no command {command} for recipes. {suggestion(command, COMMANDS)}")
     if command == "train":
         settings = as_plain(load_recipe(recipe))
     name, tasks = settings["name"], {task: spec or {} for task, spec in (settings.get("tasks") or {}).items()}
-    pipeline = "tabular-classification" if command.startswith("grade") else "image-classification"
+    if stage := settings.get("second_stage"):
+        tasks[stage["task"]] = stage["label"] | {"regression": True, "level": "patient"}
+    pipeline = "tabular-classification" if command == "grade" else "image-classification"
     return render(
         "recipe_card.md",
         metadata=hub_metadata(name, settings.get("licence") or "other", pipeline),
@@ -34,7 +44,7 @@ def recipe_card(recipe: PathLike, *, notes: str = "", trained: Sequence[str] = (
         trained=trained,
         tasks=pd.DataFrame([_task_row(task, spec) for task, spec in tasks.items()]),
         columns=", ".join(_columns(settings, tasks)),
-        command=f"zoo {command} {ARGUMENTS.get(command, OTHER_ARGUMENTS).format(name=name)}",
+        command=COMMANDS[command].format(name),
         settings=pd.DataFrame(_settings(settings, tasks), columns=["Setting", "Value"]),
         credit=settings.get("credit"),
         notes=notes,
@@ -42,11 +52,14 @@ def recipe_card(recipe: PathLike, *, notes: str = "", trained: Sequence[str] = (
 
 
 def _task_row(name: str, spec: Mapping[str, Any]) -> dict[str, str]:
-    classes = spec.get("classes") or dict.fromkeys((spec.get("values") or {}).values())
+    rule = RULES.get(spec.get("derive") or "")
+    classes = (
+        spec.get("classes") or dict.fromkeys((spec.get("values") or {}).values()) or (rule.classes if rule else ())
+    )
     answers = "a number" if spec.get("regression") in (True, "true") else ", ".join(classes) or "as in the data"
     source = f"column {spec.get('column') or name}"
     source += " (or class folders)" if (spec.get("column") or name) == "label" else ""
-    source = f"derived by the rule {spec['derive']}" if spec.get("derive") else source
+    source = f"derived from {', '.join(rule.needs)}" if rule else source
     source += f", where {_conditions(spec['where'])}" if spec.get("where") else ""
     source += "; optional" if spec.get("optional") in (True, "true") else ""
     return {"Task": name, "Answers": answers, "For each": spec.get("level") or "as in the data", "Label": source}
@@ -56,7 +69,9 @@ def _columns(settings: Mapping[str, Any], tasks: Mapping[str, Any]) -> list[str]
     names = [*(settings.get("where") or ())]
     for name, spec in tasks.items():
         if spec.get("optional") not in (True, "true"):
-            names += [*([] if spec.get("derive") else [spec.get("column") or name]), *(spec.get("where") or ())]
+            names += RULES[spec["derive"]].needs if spec.get("derive") in RULES else [spec.get("column") or name]
+            names += spec.get("where") or ()
+    names += (settings.get("second_stage") or {}).get("covariates", ())
     renamed = {name: (spec or {}).get("column") or name for name, spec in (settings.get("columns") or {}).items()}
     needed = [renamed.get(name, name) for name in names if name != "label"]
     by = (settings.get("split") or {}).get("by") or "auto"
@@ -79,6 +94,10 @@ def _settings(settings: Mapping[str, Any], tasks: Mapping[str, Any]) -> Iterator
         yield "Augmentation", ", ".join(names) or "none"
     if epochs := (settings.get("trainer") or {}).get("max_epochs"):
         yield "Epochs", f"up to {epochs}"
+    if stage := settings.get("second_stage"):
+        yield "Second stage", f"{stage['task']}, from {', '.join(['the pooled answers', *stage['covariates']])}"
+    if not settings.get("module"):  # Another command's keys, as its recipe states them.
+        yield from ((key, _plain(value)) for key, value in settings.items() if key not in SHOWN_APART)
     if settings.get("where"):
         yield "Rows used", _conditions(settings["where"])
     if settings.get("split"):
@@ -88,14 +107,15 @@ def _settings(settings: Mapping[str, Any], tasks: Mapping[str, Any]) -> Iterator
 
 
 def _split_text(split: SplitSpec) -> str:
+    sides = zip(("training", "validation", "test"), split.ratios, strict=True)
     parts = (
         f"{split.folds} folds"
         if split.folds
-        else "/".join(f"{ratio / sum(split.ratios):.0%}" for ratio in split.ratios)
+        else ", ".join(f"{ratio / sum(split.ratios):.0%} {side}" for side, ratio in sides if ratio)
     )
     balance = ", balanced by tile count" if split.balance == "tiles" else ""
     repeats = f", repeated {split.repeats} times" if split.repeats > 1 else ""
-    return f"{parts} by {SPLIT_UNITS.get(split.by, split.by)}{balance}{repeats}"
+    return f"{parts}; by {SPLIT_UNITS.get(split.by, split.by)}{balance}{repeats}"
 
 
 def _conditions(where: Mapping[str, Any]) -> str:

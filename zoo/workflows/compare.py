@@ -13,6 +13,7 @@ from zoo.evaluation.cases import cases_by_level
 from zoo.evaluation.metrics import LOWER_IS_BETTER
 from zoo.evaluation.paired import Unpaired, holm, paired_difference
 from zoo.evaluation.scores import METRICS, read_metrics
+from zoo.evaluation.wording import unit_text
 from zoo.files import PathLike, output_folder, write_json
 from zoo.predictions.table import Marks, Predictions, read_predictions
 from zoo.progress import track
@@ -76,11 +77,14 @@ def compare(
     differences, fits = {}, {}
     for name in track([task] if task else tasks, "Comparing"):
         scoring = {run: opened[run] for run in opened if name in metrics[run]["tasks"]}
+        differences[name] = _differences(name, scoring)
         if learning_curve:
             fits[name] = _curve(name, list(scoring.values()), metric, target)
-            sections.append(comparison.curve_section(name, fits[name], target))
+            same_cases = not any("unpaired" in found for found in differences[name].values())
+            first = metrics[next(iter(scoring))]["tasks"][name]
+            unit = unit_text(first["level"], first["levels"][first["level"]])
+            sections.append(comparison.curve_section(name, fits[name], target, same_cases, unit))
         else:
-            differences[name] = _differences(name, scoring)
             sections += comparison.task_sections(name, {run: metrics[run] for run in scoring}, differences[name])
     result = Comparison(differences, fits, sections, _marks(metrics))
     if out is not None:

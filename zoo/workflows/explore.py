@@ -26,7 +26,8 @@ PAGE, MAP, TESTS = "explore.html", "map.csv", "tests.csv"
 FEWEST_TILES = 10
 MOST_POINTS = 10_000
 MOST_COLUMNS = 16
-MOST_GROUPS = 12
+MOST_GROUPS = 20
+MOST_NUMBERED_GROUPS = 10
 NEIGHBOURS = 15
 
 
@@ -49,7 +50,8 @@ def explore(
     tiles = embedded.tiles if table is None else join(embedded.tiles, read_cohort(table))
     labels = _labels(tiles, columns)
     source = next((name for name in ("patient", "slide") if has_ids(tiles, name)), None)
-    grouped = [n for n, values in labels.items() if n not in ("patient", "slide") and values.nunique() <= MOST_GROUPS]
+    named = [name for name, values in labels.items() if values.dtype == "category" and name not in ("patient", "slide")]
+    grouped = [name for name in named if labels[name].nunique() <= MOST_GROUPS]
     with output_folder(out, "explore", (PAGE, MAP, TESTS)) as folder:
         groups = group_means(embedded.features, tiles.assign(**labels), grouped, source)
         rows = _sample(embedded)
@@ -85,13 +87,21 @@ def project(features: np.ndarray) -> np.ndarray:
     """Return the UMAP of some features by cosine distance, the same on every run."""
     from sklearn.neighbors import NearestNeighbors
 
-    say(f"Mapping {len(features):,} tiles")
+    say(f"Mapping {len(features):,} tiles. On its first use, UMAP takes about a minute to compile.")
     umap = import_extra("umap", "explore")
     count = min(NEIGHBOURS, len(features) - 1)
     # An exact search is quicker at this size than compiling UMAP's approximate one.
     distances, neighbours = NearestNeighbors(n_neighbors=count, metric="cosine").fit(features).kneighbors(features)
     known = (neighbours, distances.astype(np.float32))
-    mapper = umap.UMAP(n_neighbors=count, metric="cosine", init="pca", random_state=0, n_jobs=1, precomputed_knn=known)
+    mapper = umap.UMAP(
+        n_neighbors=count,
+        metric="cosine",
+        init="pca",
+        random_state=0,
+        n_jobs=1,
+        precomputed_knn=known,
+        compatibility_layout=True,
+    )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "precomputed_knn")  # It could not place new tiles, and is never asked to.
         return mapper.fit_transform(features)
@@ -115,7 +125,7 @@ def _labels(tiles: pd.DataFrame, asked: Sequence[str]) -> dict[str, pd.Series]:
     for name in filter(None, names or [*own, *tiles.filter(["site", "patient", "slide"])]):
         values = tiles[name].astype("category")
         values = values.mask(values.isin([v for v in values.cat.categories if str(v).startswith(CONFLICT)]))
-        if values.nunique() > MOST_GROUPS and name not in ("patient", "slide", "site"):
+        if values.nunique() > MOST_NUMBERED_GROUPS and name not in ("patient", "slide", "site"):
             with suppress(ZooError):
                 values = numbers(values, name)
         if asked or values.nunique() > 1:
