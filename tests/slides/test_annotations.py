@@ -110,10 +110,11 @@ def test_both_lobes_of_a_crossed_outline_count_and_an_ellipse_is_round(read):
         (asap(("x", OUTER))[:-30], "line 1"),
         (asap(("x", [("nan", 0), *OUTER])), "not a position"),
         ('{"cells": []}', "lacks 'type'"),
+        ('{"type": "Circle"}', "no GeoJSON type"),
         (qupath(), "outlines no area"),
         (qupath({"type": "Feature", "geometry": {"type": "Point", "coordinates": [1, 2]}}), "outlines no area"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_bad_file_is_named_with_its_cause(read, text, cause):
     with pytest.raises(ZooError, match=f"drawn.*{cause}"):

@@ -6,7 +6,7 @@ from skimage.color import combine_stains, rgb2lab
 
 from zoo.errors import ZooError
 from zoo.images import decode
-from zoo.slides.stains import H_DAB, HE, deconvolve, estimate, fit_reference, normalise, normalise_together
+from zoo.slides.stains import H_DAB, HE, deconvolve, estimate, fit_reference, normalise
 
 pytestmark = pytest.mark.filterwarnings("error")
 both_methods = pytest.mark.parametrize("method", ["macenko", "reinhard"])
@@ -76,7 +76,8 @@ def test_macenko_invents_no_nuclei_in_eosin_alone():
 @both_methods
 def test_pooled_statistics_keep_a_slides_dark_tile_darker(method):
     tiles, reference = [stained(amounts() * 1.3), stained(amounts() * 0.8)], fit_reference([stained(amounts())], method)
-    assert difference(*normalise_together(tiles, reference)) > 3 * difference(*(normalise(t, reference) for t in tiles))
+    pooled = [normalise(tile, reference, estimate(tiles, method)) for tile in tiles]
+    assert difference(*pooled) > 3 * difference(*(normalise(t, reference) for t in tiles))
 
 
 @pytest.mark.slow

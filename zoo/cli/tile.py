@@ -21,11 +21,7 @@ def run(args: argparse.Namespace) -> int:
     from zoo.workflows.tile import tile
 
     tiled = tile(**{key: value for key, value in vars(args).items() if key != "command"})
-    store = tiled.store
-    kind = "synthetic tiles" if store.synthetic else "tiles"
-    reused = f" ({tiled.reused:,} already tiled)" if tiled.reused else ""
-    print(f"{len(store):,} {kind} of {store.index['slide'].nunique():,} slides{reused} are in {store.folder}")
-    print(f"Contact sheet: {tiled.sheets[0]}" + (f" (1 of {len(tiled.sheets)})" if len(tiled.sheets) > 1 else ""))
+    print(tiled)
     if tiled.failed:
         print(
             f"zoo tile: slides that failed: {len(tiled.failed):,}", *tiled.failed.values(), sep="\n  ", file=sys.stderr

@@ -13,6 +13,7 @@ import shapely
 
 from zoo.errors import ZooError
 from zoo.files import PathLike
+from zoo.slides.reader import Slide
 
 MAX_BYTES = 100_000_000
 MAX_DEPTH = 64
@@ -20,6 +21,7 @@ MAX_COORDINATE = 1e8
 # Classes that cut tissue out, by QuPath's and CAMELYON's conventions, and those that say nothing about it.
 EXCLUDING = ("ignore*", "ignore", "exclusion", "exclude")
 NAMELESS = ("", "none", "region*")
+WITHOUT_AREA = ("Point", "MultiPoint", "LineString", "MultiLineString")
 # A tile is labelled by this many points a side.
 PROBES = 5
 
@@ -76,6 +78,14 @@ def read_annotations(path: PathLike, offset: tuple[float, float] = (0, 0)) -> li
         ) from error
     if not (regions := _cut_out([shape for shape in drawn if shape.geometry.area > 0])):
         raise ZooError(f"{path} outlines no area. To use the whole slide, name no annotations for it.")
+    return regions
+
+
+def regions_on(slide: Slide, path: PathLike) -> list[Region]:
+    """Read the annotations of an open slide, refusing those that miss it."""
+    regions = read_annotations(path, slide.bounds[:2])
+    if not shapely.intersects([region.geometry for region in regions], shapely.box(0, 0, *slide.size)).any():
+        raise ZooError(f"{path} lies wholly outside {slide.path}. Was it drawn on another slide?")
     return regions
 
 
@@ -160,6 +170,8 @@ def _qupath(node: Any, offset: tuple[float, float], name: str = "", depth: int =
             for rings in filter(None, [node["coordinates"]] if kind == "Polygon" else node["coordinates"]):
                 outline, *holes = (_polygon(ring, offset) for ring in rings)
                 yield _Drawn(outline.difference(shapely.union_all(holes)) if holes else outline, name)
+        elif kind not in ("FeatureCollection", "GeometryCollection", *WITHOUT_AREA):
+            raise ValueError(f"{kind!r} is no GeoJSON type")
     for child in filter(None, children):
         yield from _qupath(child, offset, name, depth + 1)
 

@@ -4,7 +4,7 @@ Optical density is the natural logarithm of white over the pixel. A stain matrix
 each of two stains. Statistics are plain JSON, so that a bundle can keep its reference.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import cv2
@@ -86,12 +86,6 @@ def normalise(tile: np.ndarray, reference: Statistics, source: Statistics | None
     recolour = _apply_macenko if reference["method"] == "macenko" else _apply_reinhard
     weight = cv2.LUT(_green_deficit(tile), _STAINED)
     return cv2.blendLinear(recolour(tile, source, reference), tile, weight, 1 - weight)
-
-
-def normalise_together(tiles: Sequence[np.ndarray], reference: Statistics) -> list[np.ndarray]:
-    """Normalise tiles of one slide by their pooled statistics, which keeps the differences between them."""
-    source = estimate(tiles, reference["method"])
-    return [normalise(tile, reference, source) if source else tile for tile in tiles]
 
 
 def _green_deficit(pixels: np.ndarray) -> np.ndarray:

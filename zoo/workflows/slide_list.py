@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
-import shapely
 
 from zoo.data.cohort import has_ids
 from zoo.data.join import SUFFIX, folded
 from zoo.data.tables import TEXT
-from zoo.errors import ZooError, listing
-from zoo.slides.annotations import Region, read_annotations
+from zoo.errors import listing
+from zoo.slides.annotations import Region, regions_on
+from zoo.slides.formats import file_identity
 from zoo.slides.reader import Slide, open_slide
 
 PROBES, PROBE_BYTES = 16, 16_384
@@ -31,10 +31,7 @@ class ListedSlide:
     def open(self) -> Iterator[tuple[Slide, list[Region]]]:
         """Yield the slide, and the regions drawn on it, if any."""
         with open_slide(self.path, self.mpp) as slide:
-            regions = read_annotations(self.annotations, slide.bounds[:2]) if self.annotations else []
-            if regions and not shapely.intersects([r.geometry for r in regions], shapely.box(0, 0, *slide.size)).any():
-                raise ZooError(f"{self.annotations} lies wholly outside {self.path}. Was it drawn on another slide?")
-            yield slide, regions
+            yield slide, regions_on(slide, self.annotations) if self.annotations else []
 
 
 def with_slide_names(cohort: pd.DataFrame) -> pd.DataFrame:
@@ -76,11 +73,15 @@ def list_slides(cohort: pd.DataFrame) -> tuple[list[ListedSlide], dict[str, str]
 
 
 def fingerprint(path: Path) -> str:
-    """Digest a file's size and stretches from all along it: quick on gigabytes, and the same for a copy."""
-    size = path.stat().st_size
-    digest = hashlib.sha256(str(size).encode())
-    with path.open("rb") as file:
-        for probe in range(PROBES):
-            file.seek(max(0, size - PROBE_BYTES) * probe // (PROBES - 1))
-            digest.update(file.read(PROBE_BYTES))
+    """Digest the size of a slide's files and stretches from all along them: quick, and the same for a copy."""
+    digest = hashlib.sha256()
+    # A DICOM file has pixels of its own, and its neighbours may be other slides.
+    files = [path] if path.suffix.lower() == ".dcm" else [Path(name) for name, *_ in file_identity(path)]
+    for part in filter(Path.is_file, files):
+        size = part.stat().st_size
+        digest.update(str(size).encode())
+        with part.open("rb") as file:
+            for probe in range(PROBES):
+                file.seek(max(0, size - PROBE_BYTES) * probe // (PROBES - 1))
+                digest.update(file.read(PROBE_BYTES))
     return digest.hexdigest()

@@ -43,6 +43,16 @@ class Tiled:
     reused: int
     sheets: tuple[Path, ...]
 
+    def __str__(self) -> str:
+        store = self.store
+        kind = "synthetic tiles" if store.synthetic else "tiles"
+        reused = f" ({self.reused:,} already tiled)" if self.reused else ""
+        more = f" (1 of {len(self.sheets)})" if len(self.sheets) > 1 else ""
+        return (
+            f"{len(store):,} {kind} of {store.index['slide'].nunique():,} slides{reused} are in {store.folder}\n"
+            f"Contact sheet: {self.sheets[0]}{more}"
+        )
+
 
 def tile(
     table: PathLike,
@@ -105,7 +115,7 @@ def _spec(like: PathLike | None, mpp: float | None, size: int | None, overlap: f
         if mpp is None or size is None:
             raise ZooError("Say which tiles to cut: --like RECIPE_OR_MODEL, or both --mpp and --size.")
         spec = TileSpec()
-    elif Path(like).is_file() or str(like) in recipe_names():
+    elif Path(like).is_file() or str(like) in recipe_names() or Path(like).suffix in (".yaml", ".yml"):
         spec = load_recipe(like).tile
     else:
         from zoo.models.bundle import read_bundle

@@ -16,7 +16,7 @@ from zoo.images import encode
 from zoo.parallel import ordered_map
 from zoo.reports.contact_sheet import SAMPLES, draw_strip
 from zoo.slides.annotations import covered, label_tiles
-from zoo.slides.tiling import TILING_VERSION, plan_tiles
+from zoo.slides.tiling import TILING_VERSION, plan_tiles, tile_names
 from zoo.spec import TileSpec
 from zoo.workflows.slide_list import ListedSlide, fingerprint
 
@@ -37,7 +37,7 @@ class Settings:
 def shard_name(listed: ListedSlide, settings: Settings) -> str:
     """Name a shard by what goes into it and not by where the files lie, so that a moved cohort is not cut again."""
     outline = listed.annotations and listed.annotations.is_file() and listed.annotations.read_bytes()
-    inputs = [listed.name, listed.path.is_file() and fingerprint(listed.path), listed.mpp, asdict(settings)]
+    inputs = [listed.name, fingerprint(listed.path), listed.mpp, asdict(settings)]
     inputs.append(hashlib.sha256(outline).hexdigest() if outline else bool(listed.annotations))
     return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:20]
 
@@ -62,12 +62,12 @@ def cut_slide(
                 raise KeyboardInterrupt
             kept, pixels = plan.read(block)
             tiles = []
-            for (x, y), tile in zip(kept.tolist(), pixels, strict=True):
+            for name, (x, y), tile in zip(tile_names(listed.name, kept), kept.tolist(), pixels, strict=True):
                 if (x, y) in shown:
                     samples[y, x] = tile.copy()
                 data = encode(tile, f".{settings.encoding}")
                 place = {"slide": listed.name, "x": x, "y": y, "width": plan.side, "height": plan.side, "mpp": plan.mpp}
-                tiles.append(Tile.of(data, f"{listed.name}_x{x}_y{y}", pixels=tile, label=labels[x, y], **place))
+                tiles.append(Tile.of(data, name, pixels=tile, label=labels[x, y], **place))
             return tiles
 
         def every_tile() -> Iterator[Tile]:
