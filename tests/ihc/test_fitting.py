@@ -40,6 +40,19 @@ def test_each_patient_is_held_out_once_and_their_regions_are_called_well(run):
     assert "Synthetic data" in (run / "report.html").read_text(encoding="utf-8")
 
 
+def test_held_out_patients_are_called_and_scored_at_their_own_folds_thresholds(run):
+    metrics, patients = (
+        json.loads((run / "metrics.json").read_text()),
+        pd.read_csv(run / "predictions" / "patients.csv"),
+    )
+    for marker in ("cd10", "bcl6", "mum1"):
+        cuts = [metrics["fold_thresholds"][fold][marker] for fold in patients["fold"]]
+        positive = 100 * patients[f"{marker}.positive"] >= cuts
+        assert positive.tolist() == patients[marker].eq("positive").tolist()
+        accuracy = metrics["tasks"][marker]["levels"]["patient"]["metrics"]["accuracy"]["value"]
+        assert accuracy == (positive == patients[f"truth.{marker}"].eq("positive")).mean()
+
+
 def test_the_bundle_names_no_patient_or_path_and_holds_no_pickle(run, cohort):
     files = {path.name: path.read_bytes() for path in (run / "model").iterdir()}
     assert set(files) == {"config.json", "README.md", "model.safetensors", "classifier.safetensors"}

@@ -74,6 +74,7 @@ def test_the_command_line_sets_thresholds_and_maps_columns(tmp_path, capsys):
         (["20–30%", "0-5", ""], {}),
         (["13,5", "1", ""], {}),
         (["pos", "5", ""], {}),
+        (["4.05E+01", "５", ""], {}),
         (["0.13", "0.12", ""], {"units": {"cd10": "fraction"}}),
     ],
 )

@@ -4,6 +4,7 @@ import lightning
 import numpy as np
 import pandas as pd
 import torch
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import Tensor
 
 from zoo.data.store import TileStore
@@ -14,7 +15,7 @@ from zoo.ihc.superpixels import PATCH_PX
 from zoo.spec import TileSpec
 from zoo.training.datamodule import Rows, TileDataModule
 from zoo.training.dataset import Batch
-from zoo.training.trainer import make_trainer, plain_output
+from zoo.training.trainer import plain_output
 
 CURVE_POINTS = 20
 
@@ -63,13 +64,11 @@ def train_encoder(
         workers=0,
         seed=seed,
     )
-    # The network is too small to gain from a second device or from half precision.
-    options = {"devices": 1, "precision": "32-true", "max_epochs": 1}
     with torch.random.fork_rng(devices=[]), plain_output():
         torch.manual_seed(seed)
         module = StainAutoencoder(spec.learning_rate)
-        trainer = make_trainer(options, [], False, None)
-        trainer.callbacks = [c for c in trainer.callbacks if c not in trainer.checkpoint_callbacks]
+        # It takes seconds, so gains nothing from checkpoints, a second device or half precision.
+        trainer = lightning.Trainer(devices=1, max_epochs=1, barebones=True, plugins=[LightningEnvironment()])
         trainer.fit(module, data)
     parts = np.array_split(module.losses, min(CURVE_POINTS, len(module.losses)))
     curve = pd.DataFrame({"step": np.cumsum([len(part) for part in parts]), "loss": [part.mean() for part in parts]})

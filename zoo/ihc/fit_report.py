@@ -32,7 +32,7 @@ def unfitted_scores(regions: pd.DataFrame, positive_share: float) -> dict[str, A
 
 
 def sections(
-    rows: pd.DataFrame, metrics: Mapping[str, Any], curves: Sequence[pd.DataFrame], store: TileStore
+    rows: pd.DataFrame, metrics: dict[str, Any], curves: Sequence[pd.DataFrame], store: TileStore
 ) -> list[Section]:
     parts = []
     if unfitted := metrics["unfitted"]:
@@ -69,7 +69,7 @@ def _mistakes(rows: pd.DataFrame, store: TileStore) -> list[Section]:
     )
 
 
-def _thresholds(metrics: Mapping[str, Any]) -> Section:
+def _thresholds(metrics: dict[str, Any]) -> Section:
     def text(cuts: Mapping[str, float], marker: str) -> str:
         return f"{cuts[marker]:.1f}" if marker in cuts else "none"
 
@@ -90,7 +90,7 @@ def _thresholds(metrics: Mapping[str, Any]) -> Section:
     )
 
 
-def _agreement(patients: pd.DataFrame, metrics: Mapping[str, Any]) -> Section:
+def _agreement(patients: pd.DataFrame, metrics: dict[str, Any]) -> Section:
     percent = pd.DataFrame({task.name: 100 * patients[task.columns[1]] for task in MARKER_TASKS})
     positive = pd.DataFrame({marker: patients[marker].astype("string").eq(CALLS[1]) for marker in MARKERS})
     figure = draw_rule(percent, positive, patients[SUBTYPE.truth], PAPER_THRESHOLDS | metrics["thresholds"])

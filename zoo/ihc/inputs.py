@@ -1,5 +1,6 @@
 """From files, folders or a cohort table to one row for each stained slide."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def list_slides(inputs: PathLike | Sequence[PathLike], mpp: float | None = None)
 
     With no table, `P7_CD10.svs` and `P7/CD10.svs` are patient P7's CD10. A mask is the table's, or `<stem>.mask.png`.
     """
-    named = [path for each in (inputs if isinstance(inputs, list | tuple) else [inputs]) for path in expand(each)]
+    named = [path for each in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs) for path in expand(each)]
     if not named:
         raise ZooError("Name a slide, an image, a folder of them or a cohort table.")
     parts = [_from_table(path) if path.suffix.lower() in TABLE_SUFFIXES else _from_files(path) for path in named]

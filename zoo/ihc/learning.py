@@ -14,7 +14,7 @@ from zoo.ihc.autoencoder import train_encoder
 from zoo.ihc.blocks import Block
 from zoo.ihc.model import RegionModel, Settings, features
 from zoo.ihc.network import FEATURES, StainEncoder
-from zoo.ihc.rule import CALLS, MARKERS
+from zoo.ihc.rule import CALLS, MARKERS, PAPER_THRESHOLDS
 from zoo.ihc.scoring import opened
 from zoo.ihc.spec import STAINING, IhcRecipe
 from zoo.ihc.subtyping import patient_percents
@@ -100,6 +100,9 @@ def cross_validate(learner: Learner, slides: pd.DataFrame, split: Split, truths:
             unseen = slides.loc[test, "patient"].dropna().unique()
             unseen = unseen[~pd.Series(unseen).isin(training[number]["patient"]).to_numpy()]
             parts.append(patient_rows(percents[number].loc[unseen], truths, cuts[number]))
+            # A patient's threshold is pooled over all their rows, so their regions' must state it too.
+            stated = {f"threshold.{marker}": cut / 100 for marker, cut in (PAPER_THRESHOLDS | cuts[number]).items()}
+            parts = [part.assign(**stated) for part in parts]
         rows += [part.assign(fold=fold.fold, repeat=fold.repeat) for part in parts]
     model = replace(models[-1], settings=replace(learner.settings, thresholds=cuts[-1] if cuts else {}))
     return Outcome(model, pd.concat(rows, ignore_index=True), cuts[: len(sides)], list(curves))

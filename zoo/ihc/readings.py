@@ -30,7 +30,7 @@ UNKNOWN = {
 # What may stand beside a marker's name in its column's. "CD10 intensity" and "CD10 score" hold something else.
 COLUMN_WORDS = {"ihc", "percent", "percentage", "pct", "positive", "status", "call", "expression"}
 SUBTYPE_HEADINGS = ("truth.subtype", "pathologist subtype", "subtype", "hans", "hans subtype", "cell of origin", "coo")
-_NUMBER = r"\d+(?:[.,]\d+)?(?:e-\d+)?"
+_NUMBER = r"\d+(?:[.,]\d+)?(?:e[-+]?\d+)?"
 READING = re.compile(rf"^(?P<bound>[<>]=?)?(?P<low>{_NUMBER})%?(?:-(?P<high>{_NUMBER})%?)?$")
 SPELLINGS = str.maketrans({"–": "-", "−": "-", "≥": ">=", "≤": "<="})
 GCB = {"gcb", "gc", "gcblike", "gcbtype", "1", "1.0", "true", "yes"}
@@ -117,7 +117,14 @@ def per_patient(values: pd.Series, patients: pd.Series, origin: str) -> pd.Serie
 
 
 def _plain(column: pd.Series) -> pd.Series:
-    return column.astype(str).fillna("").str.lower().str.translate(SPELLINGS).str.replace(r"\s", "", regex=True)
+    return (
+        column.astype(str)
+        .fillna("")
+        .str.normalize("NFKC")
+        .str.lower()
+        .str.translate(SPELLINGS)
+        .str.replace(r"\s", "", regex=True)
+    )
 
 
 def _unit(bare: pd.Series, written: pd.Series, name: str, where: str) -> str:

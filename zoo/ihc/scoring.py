@@ -1,5 +1,6 @@
 """`zoo ihc score`: the percentage of positive regions on each slide."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -73,7 +74,9 @@ def score(
     notes = ("The model was fitted on synthetic slides.",) if trained_on_synthetic else ()
     marks = Marks(slides.attrs["synthetic"] or trained_on_synthetic, notes=notes)
     with output_folder(out, "ihc score", (*PREDICTION_FILES, REPORT, OVERLAYS)) as folder:
-        rows, tables, pictures, errors = [], [], [], []
+        rows: list[dict[str, Any]] = []
+        pictures: list[tuple[np.ndarray, str]] = []
+        tables, errors = [], []
         with replacing(folder / OVERLAYS) as overlays:
             overlays.mkdir()
             for entry in track(slides.to_dict("records"), "Slides"):
@@ -84,13 +87,11 @@ def score(
                     errors.append(error)
                     rows.append({"status": str(error)})
                     continue
-                rows.append(_tally(regions, task.threshold) | {"corrupt_blocks": stained.corrupt})
+                rows.append(tally := _tally(regions, task.threshold) | {"corrupt_blocks": stained.corrupt})
                 tables.append(regions.assign(**{key: entry[key] for key in ("slide", "patient", "site")}))
-                result = (
-                    f"{rows[-1]['percent_positive']:.1f}% of {len(regions):,} regions" if len(regions) else NO_TISSUE
-                )
+                result = f"{tally['percent_positive']:.1f}% of {len(regions):,} regions" if len(regions) else NO_TISSUE
                 picture = overlay.finish(f"{result}, by {method}" + ". SYNTHETIC" * marks.synthetic)
-                (overlays / (quote(entry["slide"], safe=" ,()+") + OVERLAY_ENDING)).write_bytes(encode(picture))
+                (overlays / _overlay_name(entry["slide"])).write_bytes(encode(picture))
                 if len(pictures) < MOST_PICTURES:
                     shrink = PICTURE_PX / max(picture.shape)
                     small = cv2.resize(picture, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
@@ -105,8 +106,8 @@ def score(
         tiles[task.columns[0]] = 1 - tiles[task.columns[1]]
         checksum = fitted.checksum if fitted else ""
         write_predictions(folder, Predictions(tiles, (task,), checksum=checksum, marks=marks), slides=table)
-    for error in errors:
-        say(f"Not scored: {error}")
+    for failure in errors:
+        say(f"Not scored: {failure}")
     return Scores(folder, method, table, marks)
 
 
@@ -116,6 +117,10 @@ def opened(entry: dict[Any, Any], spec: RegionSpec, *, with_mask: bool = False) 
     annotations, mask = (None if pd.isna(entry[key]) else entry[key] for key in ("annotations", "mask"))
     with open_slide(entry["path"], entry["mpp"]) as slide:
         yield StainedSlide(slide, spec, Outlines(slide, annotations, mask if with_mask else None))
+
+
+def _overlay_name(slide: str) -> str:
+    return re.sub(r"[^\w .,()+-]", lambda found: quote(found[0], safe=""), slide) + OVERLAY_ENDING
 
 
 def _load(model: PathLike | None) -> "RegionModel | None":

@@ -69,7 +69,8 @@ def hans(
     columns, units = _by_name(columns, ("patient", *MARKERS, "subtype")), _by_name(units, MARKERS)
     if not all(0 < value <= 100 for value in given.values()) or not set(units.values()) <= set(UNITS):
         raise ZooError(f"A threshold is a percentage above 0 and up to 100, and a unit is one of {listing(UNITS)}.")
-    frame, fitted = _with_patients(path, columns), {}
+    frame = _with_patients(path, columns)
+    fitted: dict[str, float] = {}
     if {"stain", "percent_positive"} <= set(frame.columns):
         frame, fitted = _from_scores(frame, path)
         units = dict.fromkeys(MARKERS, "percent")
@@ -87,12 +88,8 @@ def hans(
     ]
     positive = pd.DataFrame({marker: reading.calls for marker, reading in readings.items()})
     known = _known_subtypes(frame, path, columns, Path(truth) if truth else None, notes)
-    clashing = [column for column in frame if column in (*ADDED, SUBTYPE.truth)]
-    calls = (
-        frame.rename(columns={"rule": "rule (input)"})
-        .drop(columns=clashing, errors="ignore")
-        .join(apply_rule(positive))
-    )
+    frame = frame.rename(columns={name: f"{name} (input)" for name in ADDED})
+    calls = frame.drop(columns=SUBTYPE.truth, errors="ignore").join(apply_rule(positive))
     overall = complete = None
     if known is not None:
         calls[SUBTYPE.truth] = known

@@ -61,7 +61,7 @@ def patient_rows(percent: pd.DataFrame, truths: pd.DataFrame, thresholds: Mappin
         share, cut = percent[task.name] / 100, thresholds.get(task.name, PAPER_THRESHOLDS[task.name]) / 100
         calls[task.name] = (share >= cut).astype("boolean").where(share.notna())
         rows[task.name] = calls[task.name].map(dict(zip((False, True), CALLS, strict=True))).astype("string")
-        rows[task.columns[0]], rows[task.columns[1]], rows[f"threshold.{task.name}"] = 1 - share, share, cut
+        rows[task.columns[0]], rows[task.columns[1]] = 1 - share, share
     rows[SUBTYPE.name] = apply_rule(calls)["subtype"]
     for name, column in zip(SUBTYPE.classes, SUBTYPE.columns, strict=True):
         rows[column] = rows[SUBTYPE.name].eq(name).astype("Float64").astype(float)
