@@ -1,5 +1,6 @@
 """A Docker build context for the test phase. It holds this very package, the models and their backbones."""
 
+import json
 import re
 import shutil
 import sys
@@ -45,10 +46,12 @@ def container(
         for integer in rules.integers(patch_task(config.tasks, name).classes, name)
     ]
     warn_of_gaps(rules, answered, any(config.provenance.get("marks", {}).get("synthetic") for config in configs))
+    requirements = pinned_requirements()
     values = {
         "edition": rules.year,
         "python": f"{sys.version_info.major}.{sys.version_info.minor}",
         "version": zoo.__version__,
+        "requirements": json.dumps(requirements),
     }
 
     def render(template: str, path: Path) -> None:
@@ -67,7 +70,7 @@ def container(
         with replacing(folder / "package") as draft:
             _copy_package(draft)
             render("pyproject", draft / "pyproject.toml")
-        write_text(folder / "requirements.txt", "".join(f"{line}\n" for line in pinned_requirements()))
+        write_text(folder / "requirements.txt", "".join(f"{line}\n" for line in requirements))
         settings = {"edition": rules.year, "order": rules.classes if order else None, "tta": tta, "models": len(names)}
         write_json(folder / SETTINGS, {"format_version": FORMAT_VERSION, **settings})
         render("run", folder / "run.py")

@@ -13,20 +13,23 @@ from zoo.brats.patches import Patch, count_patches, find_files, read_patches
 from zoo.brats.rules import Phase, check, has_pattern, require_pattern
 from zoo.errors import ZooError
 from zoo.files import PathLike, output_folder, replacing
+from zoo.inference.engines import Precision
+from zoo.inference.predictor import Predictor
 from zoo.progress import progress, say
 
 
 def submit(
-    model: PathLike,
+    model: PathLike | Predictor,
     input: PathLike,
     out: PathLike,
     *,
     edition: str | int,
-    also: Sequence[PathLike] = (),
+    also: Sequence[PathLike | Predictor] = (),
     order: str | Sequence[str] | None = None,
     tta: bool | None = None,
     phase: Phase = "validation",
     device: str = "auto",
+    precision: Precision = "auto",
 ) -> Path:
     """Predict every patch at `input` with `model`, averaged with any in `also`, and return the checked predictions.csv.
 
@@ -41,7 +44,7 @@ def submit(
                 require_pattern(patch.subject_id, patch, rules)
             yield patch
 
-    panel = Panel([model, *also], rules, device=device, tta=tta)
+    panel = Panel([model, *also], rules, device=device, precision=precision, tta=tta)
     with output_folder(out, "brats submit", [PREDICTIONS]) as folder, replacing(folder / PREDICTIONS) as draft:
         with (
             _rows_to(draft) as rows,

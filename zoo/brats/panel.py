@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from zoo.brats.patches import Patch
 from zoo.errors import ZooError, listing
 from zoo.files import PathLike
 from zoo.images import UnreadableImage
-from zoo.inference.loading import load
+from zoo.inference.loading import as_predictor
 from zoo.inference.predictor import Predictor
 from zoo.parallel import ordered_map
 from zoo.progress import say
@@ -56,12 +57,10 @@ def warn_of_gaps(edition: Edition, answered: Iterable[int], synthetic: bool) -> 
 class Panel:
     """Each class's probability is the mean over the models that have that class, matched by name."""
 
-    def __init__(
-        self, names: Sequence[PathLike], edition: Edition, *, device: str = "auto", tta: bool | None = None
-    ) -> None:
+    def __init__(self, models: Sequence[PathLike | Predictor], edition: Edition, **loading: Any) -> None:
         self._members: list[tuple[Predictor, Task, list[int]]] = []
-        for name in names:
-            model = load(name, device=device, tta=tta)
+        for name in models:
+            model = as_predictor(name, **loading)
             task = patch_task(model.tasks, str(name))
             self._members.append((model, task, edition.integers(task.classes, str(name))))
         answered = [integer for _, _, integers in self._members for integer in integers]

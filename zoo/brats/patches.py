@@ -23,7 +23,7 @@ class Patch:
     data: bytes | None = None
 
     def __str__(self) -> str:
-        return self.path if self.data is None else f"{self.subject_id} in {self.path}"
+        return self.path if self.data is None else f"Patch {self.subject_id} in {self.path}"
 
     def pixels(self, toward_px: int) -> np.ndarray:
         try:

@@ -3,6 +3,7 @@
 import argparse
 import json
 
+from zoo.cli.options import add_model, loading
 from zoo.progress import say
 
 
@@ -18,18 +19,16 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     check = action("check", "apply the organisers' rules to a prediction file")
     score = action("score", "print the edition's metrics as JSON")
     container = action("container", "write a Docker build context that needs no network at run time")
+    add_model(submit)
+    container.add_argument("model", metavar="MODEL", help="a bundle's folder, or a model's name")
+    container.add_argument("--tta", action=argparse.BooleanOptionalAction, help="as for zoo brats submit")
     for command in (submit, container):
-        command.add_argument("model", metavar="MODEL", help="a run's model/ folder, or a model's name")
         command.add_argument("--out", required=True, metavar="DIR")
         command.add_argument(
             "--also", action="extend", nargs="+", default=[], metavar="MODEL", help="more models to average with it"
         )
         command.add_argument("--order", metavar="LI,DM,PL", help="2025 only: the classes of the integers 6, 7 and 8")
-        command.add_argument(
-            "--tta", action=argparse.BooleanOptionalAction, help="average flips and turns (default: as each model says)"
-        )
     submit.add_argument("input", metavar="INPUT", help="the folder of patches or shards, or one shard")
-    submit.add_argument("--device", default="auto", help="auto (every GPU, else the CPU), cpu or cuda:N")
     for command in (check, score):
         command.add_argument("file", metavar="FILE", help="predictions.csv")
     check.add_argument("--input", metavar="INPUT", help="the patches, to find missing and unknown rows too")
@@ -52,11 +51,11 @@ def run(args: argparse.Namespace) -> int:
             say("Missing rows pass this check and are scored as wrong. Add --input to look for them.")
         return 1 if problems else 0
     else:
-        entry = {"edition": args.edition, "also": args.also, "order": args.order, "tta": args.tta}
+        entry = {"edition": args.edition, "also": args.also, "order": args.order}
         if args.action == "submit":
-            path = brats.submit(args.model, args.input, args.out, phase=args.phase, device=args.device, **entry)
+            path = brats.submit(args.model, args.input, args.out, phase=args.phase, **entry, **loading(args))
             print(f"Wrote and checked {path}")
         else:
-            folder = brats.container(args.model, args.out, **entry)
+            folder = brats.container(args.model, args.out, tta=args.tta, **entry)
             print(f"Wrote {folder}. The image itself is untested: build and try it as {folder / 'README.md'} says.")
     return 0
