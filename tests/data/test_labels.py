@@ -110,6 +110,12 @@ def test_a_label_from_a_patient_table_belongs_to_the_patient_even_with_one_tile_
     assert resolve_labels(tiles, Recipe().tasks)[0][0].level == "patient"
 
 
+def test_a_recipe_can_say_which_column_is_the_patient():
+    tiles = frame(name=list("1234"), MRN=list("aabb"), idh=["mutant", "mutant", "wildtype", "wildtype"])
+    tasks, labelled = resolve_labels(tiles, {"idh": LabelSpec()}, {"patient": ColumnSpec("mrn")})
+    assert (tasks, labelled["patient"].tolist()) == ((Task("idh", ("wildtype", "mutant"), "patient"),), list("aabb"))
+
+
 def test_labels_that_conflict_at_their_level_are_refused():
     slides = frame(slide=list("123"), patient=list("aab"), idh=["mutant", "wildtype", "mutant"])
     assert resolve_labels(slides, {"idh": LabelSpec()})[0][0].level == "slide"

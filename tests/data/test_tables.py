@@ -45,6 +45,7 @@ def saved(tmp_path):
         "#Patient Identifier\tGrade\tScale\n#STRING\tSTRING\tNUMBER\n" + CLEAN.replace(",", "\t"),
         CLEAN.replace(",", " ,\xa0"),
         CLEAN.replace("\n", ",,\n"),
+        CLEAN + "Total,6,2.574\nMean,3,0.858\n",
         CLEAN.replace("NA,", "patient,grade,mpp\nNA,"),
         CLEAN.replace("007", '"007"').replace(",2,", ', "2",'),
     ],

@@ -171,6 +171,30 @@ def test_some_of_the_shards_still_find_the_files_beside_them(download, tmp_path)
     assert column(pack(download / "val-shard-000000.tar", tmp_path / "b").store, "name") == ["val_0"]
 
 
+def test_mending_one_shard_costs_no_work_on_the_others(download, tmp_path, monkeypatch):
+    shard = download / "shard-000001.tar"
+    whole = shard.read_bytes()
+    shard.write_bytes(whole[:3000])
+    with pytest.raises(ZooError, match=r"shard-000001\.tar is truncated"):
+        pack(download, tmp_path / "store")
+    assert not is_store(tmp_path / "store")
+    shard.write_bytes(whole)
+    clean, read, reader = pack(download, tmp_path / "clean").store, [], packing.read_samples
+    monkeypatch.setattr(packing, "read_samples", lambda path: read.append(path.name) or reader(path))
+    assert pack(download, tmp_path / "store").store.fingerprint == clean.fingerprint
+    assert read == ["shard-000001.tar", "val-shard-000000.tar"]
+
+
+def test_files_named_one_by_one_keep_their_classes_and_their_links_names(tmp_path):
+    write_files(tmp_path, ["in/a/1.png", "blob"])
+    (tmp_path / "in/b").mkdir()
+    (tmp_path / "in/b/2.png").symlink_to(tmp_path / "blob")
+    store = pack(tmp_path / "in/*/*.png", tmp_path / "out").store
+    assert (column(store, "name"), column(store, "label")) == (["1.png", "2.png"], ["a", "b"])
+    with pytest.raises(ZooError, match="a folder of its own"):
+        pack(tmp_path / "in", tmp_path / "in")
+
+
 def test_a_class_that_the_map_lacks_is_refused(download, tmp_path):
     (download / "class_map.json").write_text('{"WM": 0, "DM": 1}')
     with pytest.raises(ZooError, match=r"train_4 has class 2, and class_map\.json knows only WM, DM"):

@@ -9,7 +9,7 @@ import pandas as pd
 
 from zoo.data.cohort import cohort_column, has_ids
 from zoo.data.join import RESERVED
-from zoo.data.tables import NO_NUMBER, numbers
+from zoo.data.tables import NO_NUMBER, TEXT, numbers
 from zoo.data.values import UNKNOWN_LIKE, Reading, class_key, distinct, how_to, plain, recoded
 from zoo.data.who import MARKERS, RULES
 from zoo.errors import ZooError, listing, suggestion
@@ -36,7 +36,8 @@ def resolve_labels(
 
     The columns that `columns` maps are there too, under the recipe's names for them.
     """
-    cohort = _Cohort(frame, columns or {}, tasks, where or {})
+    cohort = _Cohort(frame, columns or {}, tasks, where or {}).with_ids()
+    frame = cohort.frame
     if where:
         cohort = replace(cohort, frame=frame[cohort.passing(where, announce=True)])
     resolved, truths, lacking = [], {}, []
@@ -58,8 +59,12 @@ def resolve_labels(
         truths[resolved[-1].truth] = truth
     if lacking and not resolved:
         raise ZooError(f"None of the tasks {listing(tasks)} has labels. {lacking[0]}")
-    present = [name for name, spec in cohort.columns.items() if spec.column or cohort_column(frame, name)]
-    return tuple(resolved), cohort.frame.assign(**{name: cohort.read(name).values for name in present}, **truths)
+    mapped = {
+        name: cohort.read(name).values
+        for name, spec in cohort.columns.items()
+        if spec.column or has_ids(cohort.frame, cohort_column(frame, name) or name)
+    }
+    return tuple(resolved), cohort.frame.assign(**mapped, **truths)
 
 
 def truth_for(
@@ -82,14 +87,14 @@ def truth_for(
         column = fitted(task.name, spec).column
         stated[task.name] = replace(spec, column=column, classes=task.classes, regression=not task.classes)
     cohort = _Cohort(frame, {name: fitted(name, spec) for name, spec in (columns or {}).items()}, stated, {})
-    truths = {}
+    cohort, truths = cohort.with_ids(), {}
     for task in tasks:
         try:
             truths[task.truth], _ = cohort.truth(task.name, stated[task.name])
         except NoLabels:
             continue
         _check_agreement(cohort, task.name, truths[task.truth], task.level)
-    return frame.assign(**truths)
+    return cohort.frame.assign(**truths)
 
 
 @dataclass(frozen=True)
@@ -105,6 +110,17 @@ class _Cohort:
     def origin(self) -> str:
         return self.frame.attrs.get("origin", "The table")
 
+    def with_ids(self) -> "_Cohort":
+        """Apply `columns` to the ids first, since each task's level rests on them."""
+        stated = [name for name in ("slide", "patient", "site") if name in self.columns]
+        ids = {
+            name: self.read(name).values.astype(TEXT)
+            for name in stated
+            if self.columns[name].column or has_ids(self.frame, name)
+        }
+        rest = {name: spec for name, spec in self.columns.items() if name not in stated}
+        return replace(self, frame=self.frame.assign(**ids), columns=rest)
+
     def read(self, name: str, key: str | None = None) -> Reading:
         """Return the column that the recipe calls `name`. `key` is the recipe's entry to mend, if not in `columns`."""
         spec = self.columns.get(name, ColumnSpec())
@@ -119,18 +135,16 @@ class _Cohort:
         # What the recipe itself calls this column's values needs no mapping.
         readers = [task for own, task in self.tasks.items() if (task.column or own) == name]
         classes = [value for task in readers for value in (*task.classes, *task.values)]
-        wanted = [
-            value for where in (self.where, *(t.where for t in self.tasks.values())) for value in where.get(name, ())
-        ]
+        filters = (self.where, *(task.where for task in self.tasks.values()))
+        wanted = [value for where in filters for value in where.get(name, ())]
         known, marker = {class_key(value) for value in classes + wanted}, MARKERS.get(name)
 
         def accepts(value: str) -> bool:
-            spelt = marker is not None and marker.read(value) is not None
+            spelt = marker is not None and marker.knows(value)
             return spelt or class_key(value) in known or _among_numbers(value, spec)
 
-        return Reading(self.frame[heading], spec, key, self.origin).mapped(
-            accepts, marker.choices if marker else classes
-        )
+        reading = Reading(self.frame[heading], spec, key, self.origin)
+        return reading.mapped(accepts, marker.choices if marker else classes)
 
     def passing(self, where: Where, announce: bool = False) -> np.ndarray:
         passes = np.ones(len(self.frame), bool)
@@ -138,7 +152,7 @@ class _Cohort:
             reading, keys = self.read(name), {class_key(value) for value in allowed}
             if (marker := MARKERS.get(name)) and keys <= set(marker.choices):
                 # Otherwise a table that wrote II for some rows and 2 for others would lose the former in silence.
-                reading.check(lambda value, marker=marker: marker.read(value) is not None, marker.choices)
+                reading.check(marker.knows, marker.choices)
                 reading = replace(reading, values=recoded(reading.values, marker.canonical))
             held = distinct(reading.values)
             passes &= reading.values.isin([value for value in held if class_key(value) in keys]).to_numpy()
@@ -155,9 +169,8 @@ class _Cohort:
     def truth(self, name: str, spec: LabelSpec) -> tuple[pd.Series, list[str]]:
         """Return a task's labels, and the headings of the columns that they came from."""
         if spec.where:
-            truth, sources = replace(self, frame=self.frame[(inside := self.passing(spec.where))]).truth(
-                name, replace(spec, where={})
-            )
+            inside = self.passing(spec.where)
+            truth, sources = replace(self, frame=self.frame[inside]).truth(name, replace(spec, where={}))
             return _spread(truth, inside, self.frame.index), sources
         reading, sources = self._unmapped(name, spec)
         stated = spec.classes or (RULES[spec.derive].classes if spec.derive in RULES and not spec.values else ())
@@ -175,7 +188,7 @@ class _Cohort:
         if stated:
             own.check(lambda value: class_key(value) in names, stated)
         else:
-            stated = _classes(own, self.frame.attrs.get("classes", ()))
+            stated = _classes(own, marker.choices if marker else self.frame.attrs.get("classes", ()))
             names = {class_key(value): value for value in stated}
         return recoded(own.values, lambda value: names[class_key(value)], stated), sources
 
@@ -183,14 +196,15 @@ class _Cohort:
         if spec.derive is not None and spec.derive not in RULES:
             raise ZooError(f"tasks.{name}.derive: there is no rule {spec.derive}. {suggestion(spec.derive, RULES)}")
         # A table that states the diagnosis, and not the markers, is taken at its word.
-        stated = cohort_column(self.frame, name) and not cohort_column(self.frame, "idh") and "idh" not in self.columns
-        if spec.derive is None or spec.column or stated:
+        needs = RULES[spec.derive].needs if spec.derive else ()
+        headings = [cohort_column(self.frame, self.columns.get(need, ColumnSpec()).column or need) for need in needs]
+        if spec.derive is None or spec.column or (cohort_column(self.frame, name) and not all(headings)):
             reading = self.read(spec.column or name, f"tasks.{name}")
             return reading, [str(reading.values.name)]
         facts, sources = {}, []
-        for marker_name in RULES[spec.derive].needs:
+        for marker_name in needs:
             reading, marker = self.read(marker_name), MARKERS[marker_name]
-            reading.check(lambda value, marker=marker: marker.read(value) is not None, marker.choices)
+            reading.check(marker.knows, marker.choices)
             answers = pd.array([*map(marker.read, reading.values.cat.categories), None], dtype="boolean")
             facts[marker_name] = pd.Series(answers[reading.values.cat.codes.to_numpy()], index=self.frame.index)
             sources.append(str(reading.values.name))

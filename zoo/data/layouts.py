@@ -1,5 +1,6 @@
 """What a folder of tiles or shards says by its layout: names, classes, a split, and the files that come with it."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -35,17 +36,19 @@ class Layout:
 def survey(sources: Sequence[PathLike], class_level: int | None = None) -> Layout:
     """List the images and shards in folders, files and patterns, each once and in an order that no disk changes."""
     layout, frames = Layout(), []
-    for path in dict.fromkeys(path.resolve() for source in sources for path in expand(source)):
-        folder = path if path.is_dir() else path.parent
-        if path.is_dir() and (is_store(path) or is_unfinished_store(path)):
-            raise ZooError(f"{path} is a tile store already. To pack its tiles again, name the files they came from.")
-        files = _images_among(walk(path) if path.is_dir() else iter([str(path)]), layout)
-        if len(paths := _sorted_text(files, path)):
-            frames.append(_described(folder, paths, class_level))
+    paths = [path for source in sources for path in expand(source)]
+    # A link keeps its own name: in a download cache, what it points to has none.
+    loose = [str(path.parent.resolve() / path.name) for path in paths if not path.is_dir()]
+    roots = [(folder, walk(folder)) for folder in dict.fromkeys(path.resolve() for path in paths if path.is_dir())]
+    if made := next((folder for folder, _ in roots if is_store(folder) or is_unfinished_store(folder)), None):
+        raise ZooError(f"{made} is a tile store already. To pack its tiles again, name the files they came from.")
+    if loose:
+        roots.append((Path(os.path.commonpath([Path(file).parent for file in loose])), iter(loose)))
+    for folder, files in roots:
+        if len(images := _sorted_text(_images_among(files, layout), folder)):
+            frames.append(_described(folder, images, class_level))
         layout.folders.append(folder)
-    # A store kept inside a source is not part of it.
-    stores = {p for p in {shard.parent for shard in layout.shards} - {*layout.folders} if is_store(p)}
-    layout.shards = sorted({shard for shard in layout.shards if shard.parent not in stores})
+    layout.shards = sorted(set(layout.shards))
     layout.folders = list(dict.fromkeys([*(shard.parent for shard in layout.shards), *layout.folders]))
     if frames:
         layout.images = _named(pd.concat(frames).drop_duplicates("path").reset_index(drop=True))

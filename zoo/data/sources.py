@@ -18,6 +18,7 @@ from zoo.images import IMAGE_SUFFIXES
 
 MAX_PATTERN_FILES = 100_000
 MAX_TILE_BYTES = 512_000_000
+STORE_SIGNS = frozenset({"store.json", ".zoo-pack", ".zoo-tile"})
 COMPRESSED_SHARDS = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 
 
@@ -40,7 +41,8 @@ def walk(folder: PathLike) -> Iterator[str]:
     above: dict[str, tuple[str, ...]] = {}
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
         trail = (*above.pop(parent, ()), os.path.realpath(parent))
-        if trail[-1] in trail[:-1]:  # A link back to a folder above.
+        # A link back to a folder above, or a store kept among the tiles that it was made from.
+        if trail[-1] in trail[:-1] or (len(trail) > 1 and not STORE_SIGNS.isdisjoint(files)):
             folders.clear()
             continue
         folders[:] = [name for name in folders if not _is_hidden(name)]

@@ -1,5 +1,6 @@
 """The tile store: tar shards, `index.parquet`, the tables it was made with, and `store.json`, which is written last."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -127,6 +128,8 @@ class TileStore:
 
 
 def _locate(folder: Path, name: str, entry: dict[str, Any]) -> Path:
-    """Find a shard that lies outside the store: where it was, unless it has moved along with the store."""
-    beside = (folder.resolve() / name).resolve()
-    return Path(entry["absolute"]) if "absolute" in entry and not beside.is_file() else beside
+    """Find a shard. One that lies outside the store may have moved along with it, or stayed where it was."""
+    beside = Path(os.path.normpath(folder.resolve() / name))
+    places = [beside, Path(entry.get("absolute", beside))]
+    fitting = (path for path in places if path.is_file() and path.stat().st_size == entry["seal"]["size"])
+    return next(fitting, beside if beside.is_file() else places[1])

@@ -20,6 +20,7 @@ import pyarrow.compute as pc
 
 from zoo.errors import ZooError, listing
 from zoo.files import PathLike
+from zoo.progress import say
 
 TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
 MAX_TABLE_BYTES = 1_000_000_000  # An xlsx counts unzipped.
@@ -30,6 +31,7 @@ HEAD_ROWS = 60
 SEPARATORS = "\t;,|"
 ID_HEADING = re.compile(r"(patient|case|subject|slide|tile)(id)?|name|path")
 NO_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none", "unknown", "-", "--", "'--", "[not available]", "[unknown]")
+TOTALS = r"(grand )?(totals?|sum|mean|median|average):?"
 DECIMAL_COMMA = r"[-+]?(\d+|\d{1,3}(\.\d{3})+),\d+([eE][-+]?\d+)?"
 GROUPED = r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?"
 
@@ -39,7 +41,7 @@ Row = Sequence[str]
 def read_table(path: PathLike) -> pd.DataFrame:
     """Return a table's cells as trimmed text. Only a blank cell is missing, so `007`, `NA` and `2` survive.
 
-    Titles and `#` comments above the header, empty rows and repeats of the header are left out.
+    Titles and `#` comments above the header, empty rows, repeats of the header and closing totals are left out.
     """
     path = Path(path)
     if not path.is_file():
@@ -219,6 +221,14 @@ def _as_frame(path: Path, rows: Iterable[Row]) -> pd.DataFrame:
             text = pc.utf8_trim_whitespace(pa.array(column[1:], pa.large_string()))
             part.append(pc.if_else(pc.equal(text, ""), None, text))
     columns = (pd.array(pa.chunked_array(part, pa.large_string()), dtype=TEXT) for part in parts)
-    return pd.DataFrame(
-        {name: text for name, text, own in zip(names, columns, header, strict=True) if own or not text.isna().all()}
-    )
+    named = zip(names, columns, header, strict=True)
+    return _without_totals(pd.DataFrame({name: text for name, text, own in named if own or not text.isna().all()}))
+
+
+def _without_totals(frame: pd.DataFrame) -> pd.DataFrame:
+    """Drop closing rows of sums or means. Only under a column of ids: under the extent of resection, Total is data."""
+    under_ids = ID_HEADING.fullmatch(column_key(frame.columns[0]))
+    while under_ids and len(frame) and re.fullmatch(TOTALS, str(frame.iloc[-1, 0]), re.IGNORECASE):
+        say(f"Leaving out the table's closing row, {frame.iloc[-1, 0]}.")
+        frame = frame.iloc[:-1]
+    return frame

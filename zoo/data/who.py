@@ -27,6 +27,9 @@ class Marker:
         key = re.sub(r"[\s_-]+|\.0+$", "", text.lower())
         return True if re.fullmatch(self.yes, key) else False if re.fullmatch(self.no, key) else None
 
+    def knows(self, text: str) -> bool:
+        return self.read(text) is not None
+
     def canonical(self, text: str) -> str | None:
         """Return the one of `choices` that a value spells."""
         if (answer := self.read(text)) is None:

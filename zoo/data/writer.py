@@ -100,8 +100,10 @@ class StoreWriter:
         """Say whether this shard is finished and intact. To resume safely, put a digest of every setting in `name`."""
         if not (rows := self.parts / f"{name}.parquet").is_file():
             return False
-        is_empty = not pq.read_metadata(rows).num_rows  # A commit keeps no shard for these.
-        return is_empty or not broken_seals({self._tar(name): Seal(**self._record(name)["seal"])})
+        record = self._record(name)
+        if "absolute" not in record and not pq.read_metadata(rows).num_rows:  # A commit keeps no empty shard.
+            return True
+        return not broken_seals({Path(record.get("absolute") or self._tar(name)): Seal(**record["seal"])})
 
     def notes(self, name: str) -> dict[str, Any]:
         return self._record(name)["notes"]
@@ -132,10 +134,11 @@ class StoreWriter:
             rows = _collected(written(tar))
         return self._finish(name, rows, {"seal": asdict(Seal.of(path)), "notes": dict(notes or {})})
 
-    def index_shard(self, name: str, path: Path, rows: Iterable[dict[str, Any]]) -> int:
+    def index_shard(self, name: str, path: Path, rows: Iterable[dict[str, Any]], notes: Mapping[str, Any]) -> int:
         """Record someone else's shard where it lies. `rows` come from `Tile.placed`."""
-        seal = Seal.of(path)
-        return self._finish(name, _collected(rows), {"seal": asdict(seal), "absolute": str(path.resolve())})
+        seal, table = Seal.of(path), _collected(rows)
+        notes = {**notes, "labelled": table["label"].null_count < len(table)}
+        return self._finish(name, table, {"seal": asdict(seal), "absolute": str(path.absolute()), "notes": notes})
 
     def commit(
         self,

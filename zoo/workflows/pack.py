@@ -1,5 +1,6 @@
 """`zoo pack`: a tile store from class folders, a flat folder or tar shards."""
 
+import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from zoo.data.sources import MAX_TILE_BYTES, Sample, read_samples
 from zoo.data.store import TileStore
 from zoo.data.writer import StoreWriter, Tile, as_stored, writing_store
 from zoo.errors import ZooError, listing
-from zoo.files import PathLike
+from zoo.files import PathLike, remove
 from zoo.images import UnreadableImage
 from zoo.parallel import ordered_map
 from zoo.progress import progress, quiet, say
@@ -79,28 +80,26 @@ def pack(
     sources, table_paths = _as_list(source), [Path(path) for path in _as_list(table)]
     tables = [read_cohort(path) for path in table_paths]
     layout = survey(sources, class_level)
+    if Path(out).resolve() in layout.folders:
+        raise ZooError(f"{out} holds what is to be packed. Give the store a folder of its own, such as {out}/store.")
     if layout.ignored:
         say(f"Not tiles, so left out: {listing(f'{n:,} {suffix}' for suffix, n in layout.ignored.items())} files.")
     if not layout.shards:
         _try_tables(layout.images, tables)
+    cls = sorted(layout.images["label"].dropna().unique()) if len(layout.images) else []
+    class_maps = {shard: class_map(shard, layout.folders) for shard in layout.shards}
     unreadable: dict[str, str] = {}
-    with writing_store(out, "pack") as writer:
+    # Decoding a challenge's shards takes long, and one bad download or table should not cost the work on the rest.
+    with writing_store(out, "pack", resumable=bool(layout.shards)) as writer:
         with progress("Packing tiles", None if layout.shards else len(layout.images)) as advance:
-            cls = sorted(layout.images["label"].dropna().unique()) if len(layout.images) else []
-            names = _copy_images(writer, layout.images, cls, unreadable, advance)
-            classes: dict[str, None] = {}
-            labelled = False
-            for number, shard in enumerate(layout.shards):
-                stated = class_map(shard, layout.folders)
-                classes |= dict.fromkeys(stated.values())
-                names.append(f"foreign-{number:06d}")
-                writer.index_shard(names[-1], shard, _shard_rows(shard, stated, unreadable, advance))
-                labelled |= not shard.name.startswith("val-")
+            own = _copy_images(writer, layout.images, cls, unreadable, advance)
+            foreign = [_index_shard(writer, *shard, unreadable, advance) for shard in class_maps.items()]
         if unreadable and not skip_unreadable:
             raise ZooError(
                 f"{len(unreadable):,} of the files cannot be read, so no store was made:\n{_causes(unreadable)}\n"
                 "Replace or remove them, or add --skip-unreadable."
             )
+        labelled = any(writer.notes(name)["labelled"] for name in foreign)  # The mapping lists no validation tiles.
         found = [p for p in mapping_tables(layout.folders) if labelled and not any(map(p.samefile, table_paths))]
         for path in found:
             say(f"Taking patients and slides from {path}.")
@@ -108,13 +107,14 @@ def pack(
         beside = [*layout.folders, *(folder.parent for folder in layout.folders), *(p.parent for p in table_paths)]
         del layout
         store = writer.commit(
-            names,
+            own + foreign,
             tables=tables,
-            classes=list(classes),
+            classes=list(dict.fromkeys(name for stated in class_maps.values() for name in stated.values())),
             synthetic=any((folder / "SYNTHETIC.txt").is_file() for folder in beside),
             skipped=unreadable,
             notes={"cls": cls},
         )
+        remove(writer.parts)
     return Packed(store, store.index.iloc[np.flatnonzero(repeats(store.index["hash"]))])
 
 
@@ -200,16 +200,27 @@ def _copy_images(
     return names
 
 
-def _shard_rows(
-    shard: Path, classes: dict[str, str], unreadable: dict[str, str], advance: Callable[[int], None]
-) -> Iterator[dict[str, Any]]:
+def _index_shard(
+    writer: StoreWriter,
+    shard: Path,
+    classes: dict[str, str],
+    unreadable: dict[str, str],
+    advance: Callable[[int], None],
+) -> str:
     def read(sample: Sample) -> Tile:
         if sample.image is None:
             raise UnreadableImage("no image stands next to its .cls; write the tar with its members sorted by name")
         return Tile.of(sample.image, **({"name": sample.key} | _stated(shard, sample, classes)))
 
-    samples = _verified(read, read_samples(shard), lambda sample: f"{shard}: {sample.key}", unreadable, advance)
-    return (tile.placed(sample.key, sample.offset) for sample, tile in samples)
+    stat = shard.stat()
+    name = hashlib.sha256(repr((shard, stat.st_size, stat.st_mtime_ns, classes)).encode()).hexdigest()[:24]
+    if not writer.has(name):
+        failed: dict[str, str] = {}
+        samples = _verified(read, read_samples(shard), lambda sample: f"{shard}: {sample.key}", failed, advance)
+        rows = (tile.placed(sample.key, sample.offset) for sample, tile in samples)
+        writer.index_shard(name, shard, rows, {"unreadable": failed})
+    unreadable |= writer.notes(name)["unreadable"]
+    return name
 
 
 def _stated(shard: Path, sample: Sample, classes: dict[str, str]) -> dict[str, Any]:
