@@ -113,6 +113,17 @@ def test_images_with_masks_need_no_table_and_the_reference_is_kept(tmp_path):
     assert RegionModel.load(tmp_path / "run").settings.reference == pytest.approx(1.2, abs=0.15)
 
 
+def test_a_model_that_loses_to_fitting_nothing_says_so_wherever_it_is_used(cohort, run, tmp_path):
+    table = pd.read_csv(cohort).iloc[:6].drop(columns=["call", "subtype"])
+    table[["path", "annotations"]] = f"{cohort.parent}/" + table[["path", "annotations"]]
+    table.to_csv(tmp_path / "t.csv", index=False)
+    wrecked = QUICK | {"split.folds": 2, "regions_per_slide": 40, "regularisation": 1e30}
+    assert "did worse than DAB" in zoo.ihc.fit(tmp_path / "t.csv", tmp_path / "run", overrides=wrecked).summary()
+    for model, warned in ((tmp_path / "run", True), (run, False)):
+        zoo.ihc.score(table["path"][0], tmp_path / "out", model=model)
+        assert ("did worse than DAB" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")) == warned
+
+
 def test_the_same_command_keeps_a_finished_run_and_another_is_refused(run, cohort):
     before = (run / "model" / "config.json").stat().st_mtime_ns
     zoo.ihc.fit(cohort, run, overrides=QUICK | {"split.folds": 2})

@@ -31,6 +31,13 @@ def unfitted_scores(regions: pd.DataFrame, positive_share: float) -> dict[str, A
     return {name: headline(metrics, task.name, name) for name in KEY_METRICS["binary"]}
 
 
+def lost_to(unfitted: Mapping[str, Any], regions: pd.DataFrame) -> bool:
+    """Say whether the classifier's balanced accuracy lies below the whole interval of the density rule's."""
+    low = unfitted["balanced_accuracy"]["low"] if unfitted else None
+    truth = regions[STAINING.truth]
+    return low is not None and (regions[STAINING.name] == truth).groupby(truth).mean().mean() < low - 1e-9
+
+
 def sections(
     rows: pd.DataFrame, metrics: dict[str, Any], curves: Sequence[pd.DataFrame], store: TileStore
 ) -> list[Section]:

@@ -1,7 +1,7 @@
 """`zoo ihc fit`: the autoencoder, the region classifier and the markers' thresholds, scored on held-out patients."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from zoo.ihc.model import Settings
 from zoo.ihc.normalisation import STANDARD_COUNTERSTAIN
 from zoo.ihc.rule import MARKERS
 from zoo.ihc.sampling import digest, file_digest, sample_regions
+from zoo.ihc.scoring import WORSE
 from zoo.ihc.spec import DEFAULT_RECIPE, STAINING, IhcRecipe
 from zoo.ihc.thresholds import PATIENT_TASKS, pathologists_calls
 from zoo.predictions.marks import Marks
@@ -128,15 +129,17 @@ def _counterstain(path: Path, mpp: float | None, recipe: IhcRecipe) -> float:
 
 
 def _write_run(folder: Path, learner: Learner, outcome: Outcome, tasks: tuple[Task, ...]) -> dict[str, Any]:
-    recipe, rows, marks = learner.recipe, outcome.rows, learner.settings.marks
+    recipe, rows, model = learner.recipe, outcome.rows, outcome.model
+    marks, regions = model.settings.marks, rows[rows["row"].notna()]
+    unfitted = fit_report.unfitted_scores(regions, recipe.regions.positive_share)
+    if fit_report.lost_to(unfitted, regions):
+        marks = replace(marks, notes=(*marks.notes, WORSE))
+        model = replace(model, settings=replace(model.settings, marks=marks))
     predictions = Predictions(rows.drop(columns="row"), tasks, marks=marks)
-    metrics = score(predictions) | {
-        "thresholds": outcome.model.settings.thresholds,
-        "fold_thresholds": outcome.fold_thresholds,
-        "unfitted": fit_report.unfitted_scores(rows[rows["row"].notna()], recipe.regions.positive_share),
-    }
+    metrics = score(predictions) | {"thresholds": model.settings.thresholds, "unfitted": unfitted}
+    metrics["fold_thresholds"] = outcome.fold_thresholds
     provenance = {"recipe": as_plain(recipe), "credit": recipe.credit, "marks": as_plain(marks)}
-    outcome.model.save(
+    model.save(
         folder / "model",
         architecture="a convolutional autoencoder for each stain, and logistic regression",
         licence=recipe.licence,

@@ -34,6 +34,7 @@ BY_DENSITY, BY_MODEL = "DAB optical density", "fitted region classifier"
 SCORED, NO_TISSUE = "scored", "no tissue"
 MOST_PICTURES, PICTURE_PX = 150, 400
 FEW_REGIONS = 50
+WORSE = "On held-out regions this model did worse than DAB optical density. Mark more slides, or score with no model."
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +71,11 @@ def score(
     spec = fitted.settings.regions if fitted else RegionSpec(**stated)
     # With no model the "probability" is the stained share of a region's cells.
     task, method = (STAINING, BY_MODEL) if fitted else (replace(STAINING, threshold=spec.positive_share), BY_DENSITY)
-    trained_on_synthetic = bool(fitted and fitted.settings.marks.synthetic)
-    notes = ("The model was fitted on synthetic slides.",) if trained_on_synthetic else ()
-    marks = Marks(slides.attrs["synthetic"] or trained_on_synthetic, notes=notes)
+    learnt = fitted.settings.marks if fitted else Marks()
+    notes = ("The model was fitted on synthetic slides.",) * learnt.synthetic + tuple(
+        n for n in learnt.notes if n == WORSE
+    )
+    marks = Marks(slides.attrs["synthetic"] or learnt.synthetic, notes=notes)
     with output_folder(out, "ihc score", (*PREDICTION_FILES, REPORT, OVERLAYS)) as folder:
         rows: list[dict[str, Any]] = []
         pictures: list[tuple[np.ndarray, str]] = []
