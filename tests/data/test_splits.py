@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from zoo.data import splits
@@ -61,6 +61,23 @@ def test_a_class_in_two_samples_of_eight_is_in_every_training_set(spec):
     frame = cohort(people(8, 3), labels)
     for fold in make_split(frame, LABEL, SplitSpec(repeats=4, **spec)).folds:
         assert held(frame, fold, "truth.label")[0] == set("abch")
+
+
+@settings(max_examples=15, phases=[Phase.generate])
+@given(st.lists(st.sets(st.sampled_from("abcd"), min_size=1), min_size=5, max_size=6), st.integers(0, 99))
+def test_no_other_pair_of_folds_would_train_on_more_classes(patients, seed):
+    frame = cohort(
+        [f"p{n}" for n, tiles in enumerate(patients) for _ in tiles], itertools.chain(*map(sorted, patients))
+    )
+
+    def most_classes(side):  # With one of its patients set aside for validation.
+        return max(len(set().union(*(patients[n] for n in side - {aside}))) for aside in side)
+
+    everyone = set(range(len(patients)))
+    halves = (set(half) for size in (2, 3) for half in itertools.combinations(everyone, size))
+    folds = make_split(frame, LABEL, SplitSpec(folds=2, seed=seed)).folds
+    trained = sum(len(held(frame, fold, "truth.label")[0]) for fold in folds)
+    assert trained == max(most_classes(half) + most_classes(everyone - half) for half in halves)
 
 
 def test_every_task_is_stratified_though_labels_are_missing():

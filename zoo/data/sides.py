@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from zoo.data.strata import UNTESTED_CLASS, UNTRAINED_CLASS, UNVALIDATED_CLASS, Side, deal
+from zoo.data.strata import STRATIFIED_RETRIES, UNTESTED_CLASS, UNTRAINED_CLASS, UNVALIDATED_CLASS, Side, deal
 from zoo.errors import ZooError
 from zoo.spec import SplitSpec
 
@@ -17,7 +17,8 @@ Plans = Iterator[tuple[int, int, np.ndarray]]
 
 NAMES = ("train", "validation", "test")
 OUT, TRAIN, VALIDATION, TEST = -1, 0, 1, 2
-RETRIES = 24
+RETRIES = 60
+SMALL_COHORT = 200  # Groups. Among more, the first deal has room enough.
 
 
 def on_one_side(sides: np.ndarray, ties: np.ndarray, choose: np.ufunc) -> np.ndarray:
@@ -46,20 +47,32 @@ class Dealer:
     strays: int = 0
 
     def dealt(self) -> Plans:
-        """Deal each repeat, and again where it tests just what an earlier one did: that would understate the spread."""
+        """Deal each repeat, and again while that mends one of two faults.
+
+        Validation may have had to take a training side's only patient with some class. Or the repeat may test just
+        what an earlier one did, which would understate the spread.
+        """
         seen: set[frozenset[int]] = set()
+        # A class with one group is missing from the fold that tests that group, whatever is done.
+        unavoidable = (self.weights.sign().sum(axis=0) == 1).sum() if self.spec.folds else 0
         for repeat, rng in self._repeats():
+            least = None
             for retries in range(RETRIES):
-                if self.spec.folds:
-                    folds = self._folds(self.weights, self.groups, self.unit, rng, retries)
-                else:
-                    chosen = self._by_ratio(self.weights, self.spec.ratios, self.unit, rng, retries)
-                    folds = [_of_rows(chosen, self.groups)]
-                if (tested := frozenset(zlib.crc32(np.sort(self.groups[s == TEST]).data) for s in folds)) not in seen:
+                try:
+                    folds = self._attempt(rng, retries)
+                except ZooError:  # An uneven deal can leave a fold too few patients to validate on.
+                    if least is None and retries + 1 == RETRIES:
+                        raise
+                    continue
+                tested = frozenset(zlib.crc32(np.sort(self.groups[sides == TEST]).data) for sides in folds)
+                faults = (max(sum(map(self._untrained, folds)) - unavoidable, 0), tested in seen)
+                if least is None or faults < least:
+                    least, best, best_tested = faults, folds, tested
+                good_enough = not least[0] and (not least[1] or retries + 1 >= STRATIFIED_RETRIES)
+                if good_enough or self.weights.shape[0] > SMALL_COHORT:
                     break
-            seen.add(tested)
-            for fold, sides in enumerate(folds):
-                yield repeat, fold, self._with_validation(sides, self.spec.validation if self.spec.folds else 0, rng)
+            seen.add(best_tested)
+            yield from ((repeat, fold, sides) for fold, sides in enumerate(best))
 
     def by_site(self, sites: np.ndarray, weights: sparse.csr_array) -> Plans:
         """Hold out whole sites for the test. Validation takes patients of the training sites, so two sites will do."""
@@ -94,6 +107,16 @@ class Dealer:
                 share = 0 if (sides == VALIDATION).any() else self.spec.validation
                 yield repeat, fold, self._with_validation(sides, share, rng)
 
+    def _attempt(self, rng: np.random.Generator, retries: int) -> list[np.ndarray]:
+        if not self.spec.folds:
+            return [_of_rows(self._by_ratio(self.weights, self.spec.ratios, self.unit, rng, retries), self.groups)]
+        folds = self._folds(self.weights, self.groups, self.unit, rng, retries)
+        return [self._with_validation(sides, self.spec.validation, rng) for sides in folds]
+
+    def _untrained(self, sides: np.ndarray) -> int:
+        training = np.bincount(self.groups[sides == TRAIN], minlength=self.weights.shape[0]) > 0
+        return int(((training @ self.weights == 0) & (self.weights.sum(axis=0) > 0)).sum())
+
     def _repeats(self) -> Iterator[tuple[int, np.random.Generator]]:
         return ((repeat, np.random.default_rng([self.spec.seed, repeat])) for repeat in range(self.spec.repeats))
 
@@ -112,7 +135,7 @@ class Dealer:
                 f"{' and '.join(NAMES[side] for side in used)}. Add {unit}s, or do without validation "
                 "(--split.ratios '[0.8, 0, 0.2]', or --split.validation 0 with folds or a split column)."
             )
-        sides = [Side(ratios[side] / sum(ratios), lacks=penalties[side]) for side in used]
+        sides = [Side(ratios[side] / sum(ratios), lacks=penalties[side]) for side in used.tolist()]
         return used[deal(weights, sides, rng, self._whim, retries)]
 
     def _folds(

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from zoo.errors import ZooError
 from zoo.files import PathLike
@@ -74,11 +74,11 @@ def expand(pattern: PathLike) -> list[Path]:
         return [Path(pattern)]
     try:
         names = list(islice(braceexpand(str(pattern), escape=False), MAX_PATTERN_FILES + 1))
-    except UnbalancedBracesError:
+    except ValueError:  # A lone brace is part of the name.
         names = [str(pattern)]
     if len(names) > MAX_PATTERN_FILES:
         raise ZooError(f"{pattern} is past the limit of {MAX_PATTERN_FILES:,} files for a pattern. Name their folder.")
-    paths = []
+    paths: list[Path] = []
     for name in names:
         if not (found := [name] if Path(name).exists() else sorted(glob.glob(name))):  # noqa: PTH207
             raise ZooError(f"There is no file or folder {name}. Check the path.")

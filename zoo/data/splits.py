@@ -56,7 +56,7 @@ class Split:
             for side, name in enumerate(NAMES):
                 sides[self.ids.index.get_indexer(getattr(fold, name))] = side
             columns[f"repeat{fold.repeat}.fold{fold.fold}"] = pd.Categorical.from_codes(sides, NAMES)
-        about = {"format": FORMAT, "by": self.by, "given": self.given, "notes": self.notes}
+        about: dict[str, object] = {"format": FORMAT, "by": self.by, "given": self.given, "notes": self.notes}
         about["folds"] = [(fold.repeat, fold.fold) for fold in self.folds]
         table = pa.table({name: pa.array(values) for name, values in columns.items()})
         with replacing(Path(path)) as draft:
@@ -75,7 +75,8 @@ class Split:
                 f"{path} is missing, damaged or not a split. Restore it, or train in a new folder."
             ) from error
         saved, ids = table.to_pandas(), _ids(frame)
-        key = next((column for column in ids if column in saved and ids[column].is_unique), None)
+        in_order = np.array_equal(saved["row"], frame.index) and _ids(saved).set_axis(frame.index).equals(ids)
+        key = None if in_order else next((c for c in ids if c in saved and ids[c].is_unique), None)
         rows = saved["row"] if key is None else saved[key]
         rows = (
             pd.Index(rows).get_indexer(frame.index if key is None else ids[key]) if rows.is_unique else np.array([OUT])

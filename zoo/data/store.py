@@ -30,6 +30,8 @@ SCHEMA = pa.schema(
     | {"mpp": pa.float64(), "size_px": pa.int32(), "hash": pa.uint64(), "crc": pa.uint32(), "blank": pa.bool_()}
     | {"label": pa.large_string()}
 )
+# What a table given at packing says of these is written into the index.
+IN_INDEX = ("patient", "slide", "site", "mpp")
 
 
 def is_store(path: PathLike) -> bool:
@@ -87,7 +89,7 @@ class TileStore:
                 raise ZooError(f"{folder} was made by a newer zoo (store format {manifest['format']}). Upgrade zoo.")
             shards = {name: _locate(folder, name, entry) for name, entry in manifest["shards"].items()}
             check_seals({shards[name]: Seal(**entry["seal"]) for name, entry in manifest["shards"].items()})
-            index = as_frame(pq.read_table(folder / INDEX, columns=SCHEMA.names))
+            index = _read(folder / INDEX)[SCHEMA.names]
             if len(index) != manifest["tiles"]:
                 raise ZooError(f"{folder / INDEX} has changed since the store was made. Make the store again.")
             return cls(
@@ -116,15 +118,24 @@ class TileStore:
         with quiet():  # What these leave unmatched was said when the store was made.
             for path in self.tables:
                 try:
-                    kept = as_frame(pq.read_table(path))
+                    if set(pq.read_schema(path).names) <= {"name", *IN_INDEX}:
+                        continue
+                    kept = _read(path)
                 except (OSError, pa.ArrowException) as error:
                     raise ZooError(f"{path} is missing or damaged. Restore it, or make the store again.") from error
-                frame = join(frame, kept)
+                frame = join(frame, kept).assign(**{column: self.index[column] for column in IN_INDEX})
         if table is not None:
             frame = join(frame, table if isinstance(table, pd.DataFrame) else read_cohort(table))
         frame.attrs["origin"] = str(self.folder if table is None or isinstance(table, pd.DataFrame) else table)
         frame.attrs["classes"] = self.classes
         return frame
+
+
+def _read(path: Path) -> pd.DataFrame:
+    with pq.ParquetFile(path) as file:
+        frame = as_frame(file.read(use_threads=False))
+    pa.default_memory_pool().release_unused()  # Else every loader worker would inherit the scratch space.
+    return frame
 
 
 def _locate(folder: Path, name: str, entry: dict[str, Any]) -> Path:

@@ -13,6 +13,7 @@ QUANTILES = 4  # Strata for a regression.
 POOL = 256
 SWAPS = 2048
 MAX_STEPS = 200
+STRATIFIED_RETRIES = 12  # Later ones start from any deal at all, even one with uneven sides.
 # Penalties. The first two outweigh any imbalance. With the others, a held-out side takes a rare class unless that
 # would give it more than about two thirds of the class, and so starve training.
 EMPTY_SIDE, UNTRAINED_CLASS, UNTESTED_CLASS, UNVALIDATED_CLASS = 1e9, 1e5, 0.3, 0.2
@@ -65,10 +66,12 @@ def deal(
     `retries` for a different split, a step must gain more, until only an empty side or an untrained class is mended.
     """
     weights = weights[:, np.flatnonzero(weights.sum(axis=0))]
-    order = rng.permutation(weights.shape[0])
-    order = order[np.argsort(_kinds(weights)[order], kind="stable")]
-    chosen = np.empty(len(order), np.int64)
-    chosen[order] = _rota(len(order), np.array([side.share for side in sides]), rng)
+    count, shares = weights.shape[0], np.array([side.share for side in sides])
+    if retries < STRATIFIED_RETRIES:
+        order, chosen = rng.permutation(count), np.empty(count, np.int64)
+        chosen[order[np.argsort(_kinds(weights)[order], kind="stable")]] = _rota(count, shares, rng)
+    else:
+        chosen = rng.choice(len(sides), count, p=shares)
     members = sparse.csr_array((np.ones(len(chosen)), (chosen, np.arange(len(chosen)))), (len(sides), len(chosen)))
     totals = weights.sum(axis=0, dtype=np.float64)
     held = np.stack([(members @ weights).toarray() / totals, (members @ weights.sign()).toarray()], axis=1)

@@ -93,7 +93,8 @@ def how_to(key: str, settings: dict[str, object]) -> str:
     from zoo.recipe import TextLoader
 
     class Dumper(yaml.SafeDumper):
-        yaml_implicit_resolvers = TextLoader.yaml_implicit_resolvers  # So that 2 and no need no quotes.
+        # So that 2 and no need no quotes.
+        yaml_implicit_resolvers = TextLoader.yaml_implicit_resolvers  # type: ignore[assignment]
 
     section, _, name = key.partition(".")
     flow = {

@@ -28,7 +28,7 @@ Paths = PathLike | Sequence[PathLike]
 
 SHARD_BYTES = 256_000_000
 TILES_PER_JOB = 32  # Handing a thread one small tile costs as much as decoding it.
-JSON_COLUMNS = dict.fromkeys(("name", "patient", "slide", "site", "label"), str) | {"mpp": float}
+JSON_COLUMNS: dict[str, type] = dict.fromkeys(("name", "patient", "slide", "site", "label"), str) | {"mpp": float}
 JSON_COLUMNS |= dict.fromkeys(("x", "y", "width", "height"), int)
 
 
@@ -210,7 +210,8 @@ def _index_shard(
     def read(sample: Sample) -> Tile:
         if sample.image is None:
             raise UnreadableImage("no image stands next to its .cls; write the tar with its members sorted by name")
-        return Tile.of(sample.image, **({"name": sample.key} | _stated(shard, sample, classes)))
+        columns = _stated(shard, sample, classes)
+        return Tile.of(sample.image, columns.pop("name", sample.key), **columns)
 
     stat = shard.stat()
     name = hashlib.sha256(repr((shard, stat.st_size, stat.st_mtime_ns, classes)).encode()).hexdigest()[:24]
