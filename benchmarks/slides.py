@@ -86,27 +86,22 @@ def model_of(tile: TileSpec, folder: Path) -> Path:
     """Save a ResNet-18 with random weights, which cost as much to run as any."""
     import torch
 
-    from zoo.models.config import Architecture, ModelConfig, Normalisation
-    from zoo.models.network import Encoder, arrays
-    from zoo.models.stored import StoredModel, prefixed
+    from zoo import ResNet18PatchClassifier
+    from zoo.training.bundling import stored_module
 
     torch.manual_seed(0)
-    task = Task("label", tuple("abcdefgh"))
-    config = ModelConfig(Architecture("resnet18"), (task,), tile, (Normalisation(),), "other")
-    encoder = Encoder(config.architecture, Normalisation())
-    head = torch.nn.Linear(encoder.width, task.outputs)
-    StoredModel(config, prefixed("encoders.0", arrays(encoder.backbone)) | prefixed("heads.0", arrays(head))).save(
-        folder
-    )
+    module = ResNet18PatchClassifier(tasks=[Task("label", tuple("abcdefgh"))], pretrained=False)
+    stored_module(module, tile).save(folder)
     return folder
 
 
 def call(*command: object) -> float:
     """Run a command, and return the seconds that it took."""
     start = time.perf_counter()
-    done = subprocess.run([str(word) for word in command], env=ENVIRONMENT, capture_output=True, text=True)
-    if done.returncode:
-        raise SystemExit(f"{command[0]} failed:\n{done.stderr[-3000:]}")
+    with tempfile.TemporaryFile("w+") as log:  # Not a pipe, which a stray loader worker would hold open.
+        if subprocess.run([str(word) for word in command], env=ENVIRONMENT, stdout=log, stderr=log).returncode:
+            log.seek(0)
+            raise SystemExit(f"{command[0]} failed:\n{log.read()[-3000:]}")
     return time.perf_counter() - start
 
 

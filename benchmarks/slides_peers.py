@@ -56,13 +56,13 @@ def lazyslide(_: Job) -> Predict:
 
     module = network()
 
-    def predict(job: Job, workers: int) -> int:
+    def predict(job: Job, _: int) -> int:  # fastslide has threads of its own, and hangs in a forked loader worker.
         resize = [v2.Resize(job["input_px"])] if job["input_px"] != job["size_px"] else []
         transform = v2.Compose([v2.ToImage(), *resize, v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)])
         slide = open_wsi(job["slide"], store=None, reader="fastslide")
         zs.pp.find_tissues(slide)
         zs.pp.tile_tissues(slide, job["size_px"], mpp=job["mpp"], stride_px=_stride(job))
-        options = {"batch_size": BATCH, "num_workers": workers, "pbar": False, "device": "cpu"}
+        options = {"batch_size": BATCH, "num_workers": 0, "pbar": False, "device": "cpu"}
         return len(zs.tl.feature_extraction(slide, module, transform=transform, return_features=True, **options))
 
     return predict
@@ -168,7 +168,7 @@ def main(tool: str, jobs: list[Job], repeats: int, out: Path) -> None:
     predict(jobs[0], 0)
     results: dict[str, Any] = {"first_table_at": time.time()}
     for job in jobs:
-        # Ours has no such setting, and gets as many tries.
+        # A tool with no use for workers gets as many tries.
         seconds, tiles = min(timed(job, workers) for workers in (0, CORES) for _ in range(repeats))
         peak_mb = _memory_mb("VmHWM")
         results[job["case"]] = {"seconds": seconds, "tiles": tiles, "peak_mb": peak_mb, "extra_mb": peak_mb - model_mb}

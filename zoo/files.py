@@ -1,7 +1,9 @@
 """Writing that is safe against a kill, a second command and other people's files."""
 
+import hashlib
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
@@ -33,6 +35,12 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         remove(draft)
         remove(old)
+
+
+def file_name(text: str, marks: str = "") -> str:
+    """Return a name that any file system takes, keeping `marks`. If that changes it, a digest keeps it unique."""
+    safe = re.sub(rf"[^\w\-+ {re.escape(marks)}]", "_", text).encode()[:100].decode(errors="ignore").strip(". ")
+    return safe if safe == text else f"{safe}-{hashlib.sha256(os.fsencode(text)).hexdigest()[:8]}"
 
 
 def remove(path: Path) -> None:

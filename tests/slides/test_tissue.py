@@ -59,6 +59,11 @@ def test_pen_is_rejected_on_glass_and_over_tissue(ink):
     assert mask[:70, :200].all()
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (4, 1), (1, 5), (5, 1), (2, 300)])
+def test_a_sliver_of_glass_has_no_tissue(shape):
+    assert not classify(glass(*shape), MPP)[0].any()
+
+
 def test_brown_stain_is_not_pen():
     slide = pale_ihc()
     slide[50:150, 50:150] = (62, 30, 14)

@@ -157,5 +157,5 @@ def test_a_slide_id_cannot_lead_out_of_the_folder(tmp_path):
 
 
 def test_a_model_without_a_pixel_size_is_refused_once(tmp_path):
-    with pytest.raises(ZooError, match="cannot be run on slides.*no pixel size"):
+    with pytest.raises(ZooError, match=r"cannot be run on slides.*no pixel size"):
         run(replace(Locator(), tile=TileSpec(64)), [tmp_path / "a.svs"], tmp_path / "out")

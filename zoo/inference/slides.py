@@ -1,5 +1,7 @@
 """Stream a slide through a model, with no tile files."""
 
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +18,7 @@ from zoo.slides.reader import Box, open_slide
 from zoo.slides.tiling import TilePlan, plan_tiles, tile_names
 
 if TYPE_CHECKING:
-    from zoo.inference.predictor import Predictor
+    from zoo.inference.predictor import Outputs, Predictor
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,40 +55,71 @@ def predict_slide(
     **tiling: Any,
 ) -> SlidePrediction:
     """Predict the tissue of a slide, or only that inside its `annotations`. `tiling` goes to `plan_tiles`."""
-    check_pixel_size(model)
     name = name or Path(path).stem
+    with _planned(model, path, mpp, annotations, **tiling) as plan, closing(_run(model, plan, name)) as blocks:
+        kept, scores = [plan.corners[:0]], []
+        for corners, outputs, _ in blocks:
+            kept.append(corners)
+            scores.append(outputs.scores)
+        thumbnail = _thumbnail(plan, thumbnail_px) if thumbnail_px else None
+    answers = pd.concat(scores or [model.run([]).scores], ignore_index=True)
+    tiles = pd.concat([_places(name, np.concatenate(kept), plan.side), answers], axis=1)
+    tiles = tiles.sort_values(["y", "x"], ignore_index=True)
+    return SlidePrediction(tiles, thumbnail, plan.slide.bounds, plan.slide.mpp, plan.blurred, plan.corrupt)
+
+
+def embed_slide(
+    model: "Predictor",
+    path: PathLike,
+    *,
+    mpp: float | None = None,
+    annotations: PathLike | None = None,
+    name: str | None = None,
+    **tiling: Any,
+) -> Iterator[tuple[pd.DataFrame, np.ndarray, np.ndarray]]:
+    """Yield the places, features and pixels of the tiles that `predict_slide` would see, a few at a time."""
+    name = name or Path(path).stem
+    with _planned(model, path, mpp, annotations, **tiling) as plan, closing(_run(model, plan, name)) as blocks:
+        for corners, outputs, pixels in blocks:
+            yield _places(name, corners, plan.side), outputs.features, pixels
+
+
+@contextmanager
+def _planned(
+    model: "Predictor", path: PathLike, mpp: float | None, annotations: PathLike | None, **tiling: Any
+) -> Iterator[TilePlan]:
+    check_pixel_size(model)
     with open_slide(path, mpp) as slide:
         within = None
         if annotations is not None:
-            from zoo.slides.annotations import covered, read_annotations
+            from zoo.slides.annotations import covered, regions_on
 
-            within = covered(read_annotations(annotations, slide.bounds[:2]))
-        plan = plan_tiles(slide, model.tile, within=within, **tiling)
-        corners, scores = _run(model, plan, name)
-        thumbnail = _thumbnail(plan, thumbnail_px) if thumbnail_px else None
-    places = pd.DataFrame({"name": tile_names(name, corners), "slide": name, "x": corners[:, 0], "y": corners[:, 1]})
-    places = places.astype({"name": "str", "slide": "str"}).assign(width=plan.side, height=plan.side)
-    tiles = pd.concat([places, scores], axis=1).sort_values(["y", "x"], ignore_index=True)
-    return SlidePrediction(tiles, thumbnail, slide.bounds, slide.mpp, plan.blurred, plan.corrupt)
+            within = covered(regions_on(slide, annotations))
+        yield plan_tiles(slide, model.tile, within=within, **tiling)
 
 
-def _run(model: "Predictor", plan: TilePlan, name: str) -> tuple[np.ndarray, pd.DataFrame]:
-    """Each thread reads a block and then runs it, so some read while others compute, and features are never kept."""
+def _run(
+    model: "Predictor", plan: TilePlan, name: str
+) -> Generator[tuple[np.ndarray, "Outputs", np.ndarray], None, None]:
+    """Each thread reads a block and then runs it, so some read while others compute."""
     read_px = model.tile.read_px
     staining = _staining(model, plan) if model.config.stain else None
 
-    def run_block(block: np.ndarray) -> tuple[np.ndarray, pd.DataFrame | None]:
+    def run_block(block: np.ndarray) -> tuple[np.ndarray, "Outputs", np.ndarray]:
         corners, pixels = plan.read(block, read_px)
-        return corners, model.run(pixels, staining).scores if len(pixels) else None
+        return corners, model.run(pixels, staining), pixels
 
-    blocks, kept, scores = plan.blocks_at(read_px, model.job_tiles), [plan.corners[:0]], []
+    blocks = plan.blocks_at(read_px, model.job_tiles)
     with progress(name, len(plan.corners)) as advance:
-        for block, (corners, frame) in zip(blocks, ordered_map(run_block, blocks, model.threads), strict=True):
-            if frame is not None:
-                kept.append(corners)
-                scores.append(frame)
+        for block, result in zip(blocks, ordered_map(run_block, blocks, model.threads), strict=True):
+            if len(result[0]):
+                yield result
             advance(len(block))
-    return np.concatenate(kept), pd.concat(scores or [model.run([]).scores], ignore_index=True)
+
+
+def _places(name: str, corners: np.ndarray, side: int) -> pd.DataFrame:
+    ids = pd.DataFrame({"name": tile_names(name, corners), "slide": name}, dtype="str")
+    return ids.assign(x=corners[:, 0], y=corners[:, 1], width=side, height=side)
 
 
 def _staining(model: "Predictor", plan: TilePlan) -> Any:

@@ -51,7 +51,7 @@ def lay_out(slide: Slide, spec: TileSpec) -> Layout:
     if slide.mpp > spec.mpp * MAX_ENLARGEMENT:
         raise ZooError(
             f"{slide.path} is too coarse: it has {slide.mpp:.3g} microns per pixel, and the tiles need {spec.mpp:.3g}. "
-            "Use a finer scan or, if its pixel size is wrong, correct it in an mpp column or with zoo predict's --mpp."
+            "Use a finer scan or, if its pixel size is wrong, state the right one in an mpp column."
         )
     scale = slide.scale_for(spec.mpp / slide.mpp)
     ratio = spec.mpp / slide.mpp / scale.downsample

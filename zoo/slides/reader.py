@@ -193,7 +193,7 @@ def open_slide(path: PathLike, mpp: float | None = None, *, direct: bool = True)
 
 def _pixel_size(path: Path, stated: float | None, properties: Mapping[str, str]) -> float:
     low, high = PLAUSIBLE_MPP
-    fix = "State its microns per pixel (about 0.25 at 40x) in the table's mpp column, or with zoo predict's --mpp."
+    fix = "State its microns per pixel (about 0.25 at 40x) in an mpp column or, except for zoo tile, with --mpp."
     if stated is not None and not math.isnan(stated):
         if not low <= stated <= high:
             raise ZooError(f"{path}: {stated:g} microns per pixel is outside {low:g} to {high:g}. {fix}")

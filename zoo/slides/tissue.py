@@ -46,6 +46,8 @@ def find_tissue(slide: Slide) -> TissueMask:
 
 def classify(pixels: np.ndarray, mpp: float) -> tuple[np.ndarray, np.ndarray]:
     """Return which pixels of an RGB thumbnail are tissue, and which are pen."""
+    if max(pixels.shape[:2]) <= 4:  # Too little to judge, and OpenCV would take so small an array for a scalar.
+        return np.zeros(pixels.shape[:2], bool), np.zeros(pixels.shape[:2], bool)
     red, green, blue = cv2.split(pixels)
     gap = _square(_GAP_UM, mpp)
     texture = cv2.blur(cv2.morphologyEx(green, cv2.MORPH_GRADIENT, _NEAR), gap.shape)

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 import zoo
+from zoo.data.slide_inputs import slide_table
 from zoo.errors import ZooError
-from zoo.files import read_json, remove, replacing, write_json
+from zoo.files import file_name, read_json, remove, replacing, write_json
 from zoo.inference.slides import SlidePrediction, check_pixel_size, predict_slide
 from zoo.predictions.geojson import write_geojson
 from zoo.progress import say
 from zoo.reports.heatmap import MAP_PX, write_heatmap
 from zoo.slides.formats import file_identity
 from zoo.slides.tiling import TILING_VERSION
-from zoo.workflows.slide_inputs import slide_table
 
 if TYPE_CHECKING:
     from zoo.inference.predictor import Predictor
@@ -101,12 +100,6 @@ def _digest(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()
 
 
-def _file_name(text: str, marks: str = "") -> str:
-    """Return a name that any file system takes. Where that changes it, a digest keeps it apart from others."""
-    safe = re.sub(rf"[^\w\-+ {marks}]", "_", text).encode()[:100].decode(errors="ignore").strip(". ")
-    return safe if safe == text else f"{safe}-{_digest(text)[:8]}"
-
-
 @dataclass(frozen=True)
 class _SlideFiles:
     """One slide's outputs. Its record lists them, and gets its key only once all are written."""
@@ -118,7 +111,7 @@ class _SlideFiles:
     @classmethod
     def claim(cls, out: Path, slide: str, path: str, taken: set[str]) -> "_SlideFiles":
         """Use the slide's id, unless it is another file's, in this run (in any letter case) or in an earlier one."""
-        files = cls(out, _file_name(slide, "."), os.path.realpath(path))
+        files = cls(out, file_name(slide, "."), os.path.realpath(path))
         owner = files._record().get("source", files.source)
         if files.stem.casefold() in taken or (owner != files.source and Path(owner).exists()):
             files = cls(out, f"{files.stem}-{_digest(files.source)[:8]}", files.source)
@@ -160,7 +153,7 @@ class _SlideFiles:
     def write(self, model: "Predictor", result: SlidePrediction, title: str, key: str, summary: dict[str, Any]) -> None:
         tiles, origin, size = result.tiles, result.bounds[:2], result.bounds[2:]
         maps = {
-            f"{self.stem}.{_file_name(task.name)}{'+attention' * attention}.png": (task, attention)
+            f"{self.stem}.{file_name(task.name)}{'+attention' * attention}.png": (task, attention)
             for task in model.tasks
             for attention in (False, True)
             if not attention or (len(tiles) and f"attention.{task.name}" in tiles)
