@@ -6,22 +6,29 @@ Settings were chosen on the breast and lung images alone. Choose nothing on the 
 """
 
 import argparse
+import resource
+import tempfile
 import time
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 
 import cv2
 import numpy as np
+import pandas as pd
 from scipy import ndimage, stats
 from skimage.feature import peak_local_max
 from skimage.filters import threshold_otsu
 from skimage.segmentation import watershed
 
 from zoo.images import decode
+from zoo.morphometry import features
 from zoo.morphometry.nuclei import segment
 from zoo.morphometry.regions import RUNNERS_UP, coarse_count, cut_tiles, segmented
 from zoo.slides.reader import open_slide
 from zoo.slides.stains import deconvolve
+from zoo.synthetic.nuclei import draw_nuclei
+from zoo.synthetic.writer import write_slide
 
 TUNING_SITES = ("21", "50", "A7", "AR", "E2")  # TCGA's codes for the breast and lung images' sources.
 # The real slides are a few millimetres across, so tiles must be small for there to be any to rank.
@@ -85,6 +92,33 @@ def ranking(paths: list[Path], mpp: float | None, tile_um: float) -> None:
         slide.close()
 
 
+def whole_slide() -> None:
+    """Run the command on a synthetic 20x slide of 16 full tiles, each with a cellularity of its own."""
+    densities = np.random.default_rng(0).permutation(np.linspace(1000, 5500, 16)).reshape(4, 4)
+    patches = {each: draw_nuclei((512, 512), per_mm2=each)[0] for each in densities.ravel()}
+
+    def render(x: int, y: int, width: int, height: int) -> np.ndarray:
+        rows, columns = np.arange(y, y + height), np.arange(x, x + width)
+        pixels = np.empty((height, width, 3), np.uint8)
+        for row, column in product(np.unique(rows // 2560), np.unique(columns // 2560)):
+            down, across = rows // 2560 == row, columns // 2560 == column
+            patch = patches[densities[min(row, 3), min(column, 3)]]
+            pixels[np.ix_(down, across)] = patch[rows[down] % 512][:, columns[across] % 512]
+        return pixels
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = write_slide(Path(folder, "slide.svs"), render, (10240, 10240))
+        started = time.process_time()
+        result = features(path, Path(folder, "out"))
+        spent_s, found = time.process_time() - started, pd.read_csv(result.folder / "regions.csv")
+    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    right = (densities[found["y"] // 2560, found["x"] // 2560] >= np.sort(densities, axis=None)[-5]).sum()
+    print(
+        f"A synthetic slide of 16 tiles of 1280 µm: {right} of the five densest found; {found['nuclei'].sum():,} "
+        f"nuclei measured in {spent_s:.0f} CPU s; peak memory {peak_gb:.1f} GB"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds nuclei/, slides/ and glioma/")
@@ -99,6 +133,7 @@ def main() -> None:
     print("Ranking of the tiles that are mostly tissue")
     for pattern, mpp, tile_um in RANKED:
         ranking(sorted(data.glob(pattern)), mpp, tile_um)
+    whole_slide()
 
 
 if __name__ == "__main__":

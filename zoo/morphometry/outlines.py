@@ -54,9 +54,9 @@ def blobs(stain: np.ndarray, scale_um: float, least: float, rise: float, mpp: fl
 def propose(stain: np.ndarray) -> Outlines:
     """Return overlapping candidates, several for each nucleus."""
     downhill = _downhill(stain)
-    seeds = [(*np.nonzero(blobs(stain, scale, CYTOPLASM_STAIN, 0.005)), scale) for scale in BLOB_SCALES_UM]
-    all_centres = np.concatenate([x + 1j * y for y, x, _ in seeds]).astype(np.complex64)
-    all_least = np.concatenate([np.full(len(y), 2 * scale / MPP) for y, _, scale in seeds])
+    seeds = [np.nonzero(blobs(stain, scale, CYTOPLASM_STAIN, 0.005)) for scale in BLOB_SCALES_UM]
+    all_centres = np.concatenate([x + 1j * y for y, x in seeds]).astype(np.complex64)
+    all_least = np.repeat(BLOB_SCALES_UM, [len(y) for y, _ in seeds]) * 2 / MPP
     found = [(np.zeros((RAYS, 0), np.complex64), np.zeros(0), np.zeros(0))]
     for start in range(0, len(all_centres), BATCH):
         centres, least_px = all_centres[start : start + BATCH], all_least[start : start + BATCH]
@@ -83,7 +83,7 @@ def _downhill(stain: np.ndarray) -> np.ndarray:
 
 def _sample(image: np.ndarray, points: np.ndarray) -> np.ndarray:
     where = np.ascontiguousarray(points, np.complex64).view(np.float32).reshape(-1, points.shape[-1], 2)
-    return cv2.remap(image, where, None, cv2.INTER_LINEAR).reshape(points.shape)  # type: ignore[call-overload]
+    return cv2.remap(image, where, None, cv2.INTER_LINEAR).reshape(points.shape)
 
 
 def _fall(downhill: np.ndarray, points: np.ndarray, outward: np.ndarray) -> np.ndarray:

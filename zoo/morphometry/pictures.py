@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from zoo.errors import ZooError
-from zoo.files import replacing
+from zoo.files import file_name, replacing
 from zoo.images import encode
 from zoo.morphometry.nuclei import resize_labels
 from zoo.morphometry.outlines import MPP
@@ -33,7 +33,7 @@ def write_masks(folder: Path, region: Region) -> list[str]:
     slide, (x, y, width, height) = region.tile.slide, region.tile.box
     if region.count > np.iinfo(np.uint16).max:
         raise ZooError(f"{slide.path} has more nuclei in a region than 16 bits can number. Set a smaller --tile-um.")
-    stem = slide.name if (width, height) == slide.size else f"{slide.name}_x{x}_y{y}"
+    stem = file_name(slide.name, ".(),") + ("" if (width, height) == slide.size else f"_x{x}_y{y}")
     labels = resize_labels(region.labels, (width, height))
     mask = cv2.imencode(".png", labels.astype(np.uint16))[1].tobytes()
     overlay = encode(outlined(slide.read(x, y, width, height), labels))
@@ -57,17 +57,21 @@ def pictures_of(regions: Sequence[Region]) -> Iterator[tuple[np.ndarray, str]]:
             if region.tile.slide is slide:
                 x, y, width, height = (round(value * scale) for value in region.tile.box)
                 cv2.rectangle(chart, (x, y, width, height), (0, 0, 0), 2)
-                cv2.putText(chart, str(rank), (x + 5, y + 22), cv2.FONT_HERSHEY_SIMPLEX, 0.7, (0, 0, 0), 2, cv2.LINE_AA)
-        yield chart, f"{slide.name}, {slide.size[0] * slide.mpp / 1000:.2g} mm across"
+                _number(chart, rank, x, y)
+        yield chart, f"Map: {slide.name}, {slide.size[0] * slide.mpp / 1000:.2g} mm across"
     for rank, region in enumerate(regions, 1):
-        detail = _detail(region)
-        yield detail, f"Region {rank}: {region.count:,} nuclei. Its densest {detail.shape[1] * MPP / 2:.0f} µm"
+        yield _number(_detail(region), rank), f"Region {rank}: {region.count:,} nuclei"
+
+
+def _number(picture: np.ndarray, rank: int, x: int = 0, y: int = 0) -> np.ndarray:
+    cv2.rectangle(picture, (x, y, 6 + 10 * len(str(rank)), 18), (0, 0, 0), cv2.FILLED)
+    return cv2.putText(picture, str(rank), (x + 3, y + 14), cv2.FONT_HERSHEY_SIMPLEX, 0.5, (255,) * 3, 1, cv2.LINE_AA)
 
 
 def _detail(region: Region) -> np.ndarray:
     side, step = round(DETAIL_UM / MPP), 8
-    cover = (region.labels[::step, ::step] > 0).astype(np.float32)
-    cover = cv2.blur(cover, (side // step,) * 2, anchor=(0, 0), borderType=cv2.BORDER_CONSTANT)
+    sample = (region.labels[::step, ::step] > 0).astype(np.float32)
+    cover = cv2.blur(sample, (side // step,) * 2, anchor=(0, 0), borderType=cv2.BORDER_CONSTANT)
     corner = np.multiply(np.unravel_index(cover.argmax(), cover.shape), step)
     top, left = np.minimum(corner, np.subtract(region.labels.shape, side)).clip(0)
     window = np.s_[top : top + side, left : left + side]

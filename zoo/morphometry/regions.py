@@ -107,6 +107,6 @@ def _measure(region: Region) -> tuple[pd.DataFrame, np.ndarray, np.ndarray, tupl
     haematoxylin, eosin, stained = unmix(region.pixels)
     tissue = (stained & region.within) | (region.labels > 0)
     background = haematoxylin[tissue & (region.labels == 0)]
-    totals = (np.count_nonzero(tissue), background.size, background.sum(dtype=float))
+    totals = (int(np.count_nonzero(tissue)), background.size, background.sum(dtype=float))
     nuclei = measure_nuclei(region.labels, haematoxylin, eosin)
     return nuclei, *count_levels(region.pixels, haematoxylin, eosin, tissue), totals

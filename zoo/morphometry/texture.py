@@ -40,7 +40,7 @@ def co_occurrence(plane: np.ndarray, tissue: np.ndarray, distance_px: float) -> 
 
 
 def sub_visual_features(histograms: np.ndarray, pairs: np.ndarray) -> dict[str, float]:
-    features = {}
+    features: dict[str, float] = {}
     for channel, counts in zip(INTENSITY_CHANNELS, histograms, strict=True):
         levels = np.linspace(0, MAX_DENSITY if channel in ("haematoxylin", "eosin") else 255, 256)
         features |= {f"{channel}_{name}": value for name, value in _first_order(levels, counts).items()}

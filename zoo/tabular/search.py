@@ -60,7 +60,7 @@ def eliminate(frame: pd.DataFrame, features: Sequence[str], keep: int, search: S
         forest = RandomForestClassifier(max(1, search.trees // 2), min_samples_leaf=2, random_state=search.seed)
         importance = forest.fit(values[:, left], frame[search.task.truth].astype(str)).feature_importances_
         left = np.sort(left[np.argsort(-importance, kind="stable")[: max(keep, len(left) // 2)]])
-    return [features[position] for position in left]
+    return [features[position] for position in left.tolist()]
 
 
 def fit_best(frame: pd.DataFrame, search: Search) -> Choice:
