@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from zoo.files import PathLike, write_text
-from zoo.slides.stains import HE
 from zoo.synthetic.tissue import mark_synthetic, smooth_noise
 from zoo.synthetic.writer import write_slide
 
+# Of red, green and blue, by a unit of haematoxylin and of eosin.
+ABSORBANCE = np.array([[0.65, 0.7, 0.29], [0.07, 0.99, 0.11]])
 # Nuclei per mm², their radius in microns, its spread, and Ki-67 in percent. Far tidier than real grades.
 GRADES = {"II": (1200, 3.0, 0.06, 3), "III": (2400, 3.5, 0.12, 12), "IV": (3800, 4.0, 0.2, 25)}
 
@@ -37,7 +38,7 @@ def draw_nuclei(
     depth = np.r_[0.12, rng.uniform(0.9, 1.3, labels.max())].astype(np.float32)
     grain = [1 + 0.12 * smooth_noise(height, width, (1.2 / mpp, 1.2 / mpp), rng) for _ in range(2)]
     stains = cv2.merge([cv2.GaussianBlur(depth[labels], (0, 0), 0.3 / mpp) * grain[0], 0.45 * grain[1]])
-    return cv2.convertScaleAbs(cv2.exp(cv2.transform(stains, -HE.T)), alpha=255), labels
+    return cv2.convertScaleAbs(cv2.exp(cv2.transform(stains, -ABSORBANCE.T)), alpha=255), labels
 
 
 def make_graded_cohort(
