@@ -1,7 +1,6 @@
 import json
+import multiprocessing
 import random
-import subprocess
-import sys
 import time
 
 import numpy as np
@@ -155,7 +154,9 @@ def download(tmp_path):
 
 def test_brats_2026_is_indexed_where_it_lies(download, tmp_path):
     before = {path: path.read_bytes() for path in download.iterdir()}
-    store = pack(download, tmp_path / "store").store
+    packed = pack(download, tmp_path / "store")
+    store = packed.store
+    assert "no patient, such as val_0" in str(packed)
     assert {path: path.read_bytes() for path in download.iterdir()} == before
     assert not list(store.folder.rglob("*.tar"))
     assert column(store, "patient") == ["p0", "p2", "p4", "p1", "p3", "p5", ""]
@@ -228,22 +229,19 @@ def test_what_cannot_be_packed_is_refused_with_the_fix(tmp_path, files, cause):
 def test_a_killed_pack_leaves_no_store_or_a_whole_one_and_a_rerun_mends_it(tmp_path):
     tiles = write_files(tmp_path / "in", [f"{n % 3}/{n}.png" for n in range(1500)])
     clean = pack(tiles, tmp_path / "clean").store.fingerprint
-    script = "import sys, zoo.workflows.pack as p; p.SHARD_BYTES = 50_000; p.pack(*sys.argv[1:])"
-    # Importing torch for webdataset takes most of a run, and is no moment worth a kill.
-    command = [sys.executable, "-c", f"import webdataset, zoo.workflows.pack; print(flush=True); {script}"]
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["webdataset", "zoo.workflows.pack"])  # Or most kills would land in an import.
+    script = "import zoo.workflows.pack as p; p.SHARD_BYTES = 200_000; p.pack(tiles, out)"
     delays, lasts_s, outcomes = random.Random(0), None, set()
     for attempt in range(21):
         out = tmp_path / f"out{attempt // 2}"  # Every other kill is of a pack over a finished store.
-        with subprocess.Popen([*command, tiles, out], stdout=subprocess.PIPE) as process:
-            process.stdout.readline()
-            start_s = time.monotonic()
-            if lasts_s is None:
-                while not is_store(out) and process.poll() is None:
-                    time.sleep(0.01)
-                lasts_s = time.monotonic() - start_s
-            else:
-                time.sleep(delays.uniform(0, 1.2 * lasts_s))
-            process.kill()
+        process = context.Process(target=exec, args=(script, {"tiles": tiles, "out": out}))
+        process.start()
+        start_s = time.monotonic()
+        process.join(lasts_s and delays.uniform(0, 1.1 * lasts_s))  # The first run sets the clock.
+        lasts_s = lasts_s or time.monotonic() - start_s
+        process.kill()
+        process.join()
         outcomes.add(is_store(out))
         assert not is_store(out) or TileStore.open(out).fingerprint == clean
         assert pack(tiles, out).store.fingerprint == clean

@@ -24,6 +24,7 @@ from zoo.data.store import FORMAT, INDEX, MANIFEST, SCHEMA, TileStore, as_frame
 from zoo.errors import ZooError, listing
 from zoo.files import PathLike, output_folder, remove, replacing, write_json
 from zoo.images import decode, encode
+from zoo.progress import quiet
 
 STORE_FILES = (MANIFEST, INDEX, "tiles-*.tar", "table-*.parquet")
 BLANK_RANGE = 8  # Grey levels: what JPEG noise leaves on a field of one colour.
@@ -153,7 +154,8 @@ class StoreWriter:
         """Make the store from these shards, in order. Ids from the cohort `tables` go into the index."""
         index, shards, own = self._gather(names)
         for table in tables:
-            joined, label = join(index, table), index["label"]
+            with quiet(len(tables) > 1 and "name" in table):  # Each may list the tiles of one source.
+                joined, label = join(index, table), index["label"]
             if joined.attrs["levels"].get("label") == "tile":  # Class folders stay on record; `labelled` lays it over.
                 label = label.fillna(joined["label"].astype(label.dtype))
             index = joined.assign(label=label)[SCHEMA.names]

@@ -52,6 +52,8 @@ class Packed:
             lines.append(f"Classes: {listing((f'{name} {n:,}' for name, n in classes.items()), 20)}{unlabelled}.")
         if not counts:
             lines.append("No tile has a patient or slide. If you know them, give --table, here or when you train.")
+        elif 0 < (n := index["patient"].isna().sum()) < len(index):
+            lines.append(f"{n:,} tiles have no patient, such as {index['name'][index['patient'].isna().idxmax()]}.")
         if len(self.duplicates):
             copies = self.duplicates.groupby("hash", sort=False)
             lines.append(
