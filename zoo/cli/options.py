@@ -3,11 +3,11 @@
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from typing import Any
 
+MODEL_HELP = "a catalogue name, a bundle's folder, or hf-hub:org/name@revision"
+
 
 def add_model(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "model", metavar="MODEL", help="a catalogue name, a bundle's folder, or hf-hub:org/name@revision"
-    )
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("--device", default="auto", help="auto (every local GPU, else the CPU), cpu or cuda:N")
     parser.add_argument("--precision", default="auto", choices=("auto", "fp32"), help="fp32 is the plain torch path")
     parser.add_argument("--tta", action=BooleanOptionalAction, help="average each tile's eight flips and turns")

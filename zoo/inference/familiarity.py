@@ -9,10 +9,16 @@ from zoo.models.stored import StoredModel
 MAX_BYTES = 900_000
 MAX_SAMPLE = 850
 NEIGHBOURS = 3
+# The share of held-out tiles that lie past the limit.
+FLAGGED_SHARE = 0.03
 
 
 def sample_size(width: int) -> int:
     return min(MAX_SAMPLE, MAX_BYTES // (2 * width))
+
+
+def limit_for(held_out_distances: np.ndarray) -> float:
+    return max(float(np.quantile(held_out_distances, 1 - FLAGGED_SHARE)), 1e-6)
 
 
 def _unit(features: np.ndarray) -> np.ndarray:

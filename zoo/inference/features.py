@@ -32,7 +32,7 @@ def write_features(model: Predictor, store: TileStore, rows: np.ndarray, path: P
 
 
 def cached_features(model: Predictor, store: TileStore) -> Path:
-    """Return the features of every tile in a store, computing them only if nothing that affects them was seen before."""
+    """Return the features of every tile in a store, computed once for each backbone, view and precision."""
     tile, viewer = model.tile, model.viewer
     view = (tile.read_px, tile.input_px, tile.crops, tile.max_white, viewer.tta, viewer.stain)
     engine = (model.precision, model.devices == ["cpu"], zoo.__version__)

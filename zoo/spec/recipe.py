@@ -6,6 +6,20 @@ from typing import Any, Literal
 from zoo.spec.cohort import ColumnSpec, LabelSpec, SplitSpec
 from zoo.spec.model import Pooling, Spec, TileSpec
 
+# How to run a recipe, by its `command`.
+RECIPE_COMMANDS = {
+    "train": "zoo train {} --data STORE --out RUN --table TABLE",
+    "grade": "zoo grade features TABLE --out FEATURES\nzoo grade fit FEATURES --recipe {} --out RUN --table TABLE",
+    "ihc": "zoo ihc fit TABLE --recipe {} --out RUN",
+}
+# Each paper's module starts from this backbone. They stand here so that listing recipes needs no torch.
+BACKBONES = {
+    "HierarchicalViT": "swin_base_patch4_window7_224.ms_in22k",
+    "ResNet50V2Transfer": "resnetv2_50.a1h_in1k",
+    "EfficientNetClassifier": "tf_efficientnet_b4.aa_in1k",
+    "ResNet18PatchClassifier": "resnet18.a1_in1k",
+}
+
 
 @dataclass(frozen=True)
 class BaseRecipe(Spec):

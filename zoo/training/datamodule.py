@@ -207,7 +207,7 @@ class TileDataModule(lightning.LightningDataModule):
             workers = 0 if self.features else default_workers(device == "cpu", ranks)
         return DataLoader(
             dataset,
-            self._layout.device_batch,
+            batch_size=self._layout.device_batch,
             sampler=sampler,
             collate_fn=whole,
             num_workers=workers,

@@ -4,6 +4,7 @@ import statistics
 from dataclasses import asdict
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
 from lightning.pytorch.plugins.environments import ClusterEnvironment
@@ -24,7 +25,15 @@ from zoo.training.datamodule import TileDataModule
 from zoo.training.module import MultitaskModule
 from zoo.training.papers import checked_module
 from zoo.training.plan import FINAL, Job, Plan
-from zoo.training.trainer import DEFAULT_EPOCHS, keep_freed_memory, make_trainer, plain_output, run_logger, uses_gpus
+from zoo.training.trainer import (
+    DEFAULT_EPOCHS,
+    device_count,
+    keep_freed_memory,
+    make_trainer,
+    plain_output,
+    run_logger,
+    uses_gpus,
+)
 
 NORMALISATION_TILES = 2000
 
@@ -72,9 +81,19 @@ def dataset_normalisation(plan: Plan, rows: np.ndarray) -> Normalisation:
     """Measure the mean and SD of an even sample of the training tiles."""
     reader, size_px = plan.store.reader(), plan.settings.tile.read_px
     tiles = (resize(reader.pixels(int(row), size_px), size_px) for row in spread(rows, NORMALISATION_TILES))
-    pixels = (tile[::4, ::4].reshape(-1, 3) / 255 for tile in tiles)
-    mean, square = np.mean([(values.mean(axis=0), (values**2).mean(axis=0)) for values in pixels], axis=0)
-    return Normalisation(tuple(mean.round(6)), tuple(np.sqrt((square - mean**2).clip(1e-6)).round(6)))
+    means, sds = np.array([cv2.meanStdDev(tile) for tile in tiles])[..., 0].transpose(1, 0, 2) / 255
+    sd = np.sqrt((sds**2).mean(axis=0) + means.var(axis=0)).clip(1e-3)
+    return Normalisation(tuple(means.mean(axis=0).round(6).tolist()), tuple(sd.round(6).tolist()))
+
+
+def fit_on_all_devices(plan: Plan, features: Path | None, cluster: ClusterEnvironment | None = None) -> None:
+    """Train what is left of a saved plan: in this process, unless it takes several and nothing has started them."""
+    if not plan.unfinished():
+        return
+    if cluster is None and (count := device_count(plan.recipe.trainer)) > 1:
+        ranks.run_ranks(plan.folder, count)
+    else:
+        fit_unfinished(plan, features, cluster)
 
 
 def fit_unfinished(plan: Plan, features: Path | None = None, cluster: ClusterEnvironment | None = None) -> None:

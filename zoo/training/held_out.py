@@ -11,9 +11,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from zoo.errors import ZooError
 from zoo.files import remove
-from zoo.inference.familiarity import Familiarity, sample_size
+from zoo.inference.familiarity import Familiarity, limit_for, sample_size
 from zoo.inference.features import store_tiles, write_features
 from zoo.inference.heads import Heads
 from zoo.inference.staining import spread
@@ -27,8 +26,6 @@ from zoo.training.datamodule import encode_targets
 from zoo.training.fitting import run_predictor
 from zoo.training.plan import Job, Plan
 
-# The share of held-out tiles that lie past the limit of familiarity.
-FLAGGED_SHARE = 0.03
 BLOCK_ROWS = 4096
 
 
@@ -69,8 +66,6 @@ class Scorer:
 
     def _bags(self, rows: np.ndarray) -> Bags:
         frame, tasks = self.plan.frame.loc[rows], self.plan.settings.tasks
-        if any(task.level == "tile" for task in tasks):
-            raise ZooError("Attention pooling needs labels of slides or patients. Choose another pooling for tiles'.")
         groups = list(frame.groupby(["patient", "slide"], dropna=False, observed=True).indices.values())
         targets = encode_targets(frame.iloc[[group[0] for group in groups]], tasks)
         labelled = np.flatnonzero(~np.isnan(targets).all(axis=1))
@@ -121,7 +116,7 @@ def _tuned(plan: Plan, model: StoredModel, rows: pd.DataFrame) -> StoredModel:
     if rows.empty:
         return model.with_part("familiar", {})
     tasks = tuple(calibrate(task, rows, plan.recipe.pooling) for task in model.config.tasks)
-    limit = max(float(rows["unfamiliarity"].quantile(1 - FLAGGED_SHARE)), 1e-6)
+    limit = limit_for(rows["unfamiliarity"].to_numpy())
     familiar = model.part("familiar") | {"limit": np.array([limit])}
     return model.with_config(tasks=tasks).with_part("familiar", familiar)
 

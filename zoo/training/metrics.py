@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor, nn
-from torchmetrics import MeanMetric
+from torchmetrics import SumMetric
 from torchmetrics.classification import MulticlassAUROC, MulticlassConfusionMatrix
 
 from zoo.spec import Task
@@ -10,8 +10,8 @@ from zoo.spec import Task
 MASKED = -1
 
 
-def _mean() -> MeanMetric:
-    return MeanMetric(nan_strategy="disable")  # A NaN must show, and looking for one would stall a GPU.
+def _sum() -> SumMetric:
+    return SumMetric(nan_strategy="disable")  # A NaN must show, and looking for one would stall a GPU.
 
 
 class TaskMetrics(nn.Module):
@@ -20,8 +20,8 @@ class TaskMetrics(nn.Module):
     def __init__(self, task: Task, ranked: bool) -> None:
         """`ranked` adds AUROC, which is too slow to update at every training step."""
         super().__init__()
-        self.loss, self.labelled = _mean(), _mean()
-        self.error = None if task.classes else _mean()
+        self.loss, self.labelled = _sum(), _sum()
+        self.error = None if task.classes else _sum()
         shared = {"num_classes": task.outputs, "ignore_index": MASKED, "validate_args": False}
         self.confusion = MulticlassConfusionMatrix(**shared) if task.classes else None  # type: ignore[arg-type]
         self.auroc = None
@@ -31,10 +31,10 @@ class TaskMetrics(nn.Module):
     def update(self, answers: Tensor, targets: Tensor, losses: Tensor, valid: Tensor) -> None:
         """`answers` are probabilities or values: given logits, torchmetrics would guess which, batch by batch."""
         counted = valid & ~targets.isnan()
-        self.loss.update(losses, counted)
-        self.labelled.update(counted)
+        self.loss.update(losses * counted)
+        self.labelled.update(counted.float())
         if self.error is not None:
-            self.error.update((answers[:, 0] - targets.nan_to_num()).abs(), counted)
+            self.error.update((answers[:, 0] - targets.nan_to_num()).abs() * counted)
         for metric in (self.confusion, self.auroc):
             if metric is not None:
                 metric.update(answers, torch.where(counted, targets, MASKED).long())
@@ -42,10 +42,10 @@ class TaskMetrics(nn.Module):
     def finish(self) -> dict[str, float]:
         """Gather over ranks, reset, and return the scores that are defined."""
         scores: dict[str, Tensor] = {}
-        if self.labelled.compute() > 0:
-            scores["loss"] = self.loss.compute()
+        if (labelled := self.labelled.compute()) > 0:
+            scores["loss"] = self.loss.compute() / labelled
             if self.error is not None:
-                scores["mae"] = self.error.compute()
+                scores["mae"] = self.error.compute() / labelled
             if self.confusion is not None:
                 counts = self.confusion.compute()
                 present = counts.sum(1) > 0

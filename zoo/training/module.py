@@ -24,6 +24,8 @@ from zoo.training.metrics import TaskMetrics
 
 # Tasks, their plain form, or each task's classes by name (none for a regression).
 Tasks = Mapping[str, Sequence[str]] | Sequence[Task | Mapping[str, Any]]
+Optimiser = Literal["adam", "adamw", "sgd"]
+Schedule = Literal["constant", "cosine", "exponential"]
 
 WARM_UP_SHARE = 0.15
 
@@ -54,10 +56,10 @@ class MultitaskModule(lightning.LightningModule):
         dropout: float = 0.0,
         loss: LossName = "cross_entropy",
         label_smoothing: float = 0.0,
-        optimiser: Literal["adam", "adamw", "sgd"] = "adamw",
+        optimiser: Optimiser = "adamw",
         lr: float = 1e-3,
         weight_decay: float = 0.0,
-        schedule: Literal["constant", "cosine", "exponential"] = "constant",
+        schedule: Schedule = "constant",
         decay: float = 0.96,
         patience: int | None = 10,
         architecture: dict[str, Any] | None = None,

@@ -1,78 +1,99 @@
-"""Each paper's backbone, freezing, loss and optimiser. Any argument of `MultitaskModule` may be given to change them."""
+"""Each paper's backbone, freezing, loss and optimiser. They also take any argument of `MultitaskModule`."""
 
 import inspect
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from zoo.errors import ZooError, suggestion
-from zoo.training.module import MultitaskModule, Tasks
+from zoo.spec.recipe import BACKBONES
+from zoo.training.losses import LossName
+from zoo.training.module import MultitaskModule, Optimiser, Schedule, Tasks
 
 BRATS_2024 = {"label": ("CT", "PN", "MP", "NC", "IC", "WM")}
 
 
-class PaperModule(MultitaskModule):
-    PAPER: ClassVar[dict[str, Any]]
-
-    def __init__(self, tasks: Tasks, backbone: str | None = None, **changes: Any) -> None:
-        super().__init__(tasks, **self.PAPER | changes | ({"backbone": backbone} if backbone else {}))
-
-
-class HierarchicalViT(PaperModule):
+class HierarchicalViT(MultitaskModule):
     """CHARM: Swin-B, class-balanced focal loss, SGD with momentum."""
 
-    PAPER: ClassVar = {
-        "backbone": "swin_base_patch4_window7_224.ms_in22k",
-        "loss": "class_balanced_focal",
-        "optimiser": "sgd",
-        "lr": 1e-4,
-        "weight_decay": 1e-4,
-    }
+    def __init__(
+        self,
+        tasks: Tasks,
+        backbone: str = BACKBONES["HierarchicalViT"],
+        *,
+        loss: LossName = "class_balanced_focal",
+        optimiser: Optimiser = "sgd",
+        lr: float = 1e-4,
+        weight_decay: float = 1e-4,
+        **options: Any,
+    ) -> None:
+        super().__init__(tasks, backbone, loss=loss, optimiser=optimiser, lr=lr, weight_decay=weight_decay, **options)
 
 
-class ResNet50V2Transfer(PaperModule):
+class ResNet50V2Transfer(MultitaskModule):
     """The transfer-learning paper: a frozen ResNet50V2, and SGD with momentum and exponential decay."""
 
-    PAPER: ClassVar = {
-        "backbone": "resnetv2_50.a1h_in1k",
-        "freeze": True,
-        "optimiser": "sgd",
-        "lr": 1e-3,
-        "schedule": "exponential",
-    }
+    def __init__(
+        self,
+        tasks: Tasks,
+        backbone: str = BACKBONES["ResNet50V2Transfer"],
+        *,
+        freeze: bool = True,
+        optimiser: Optimiser = "sgd",
+        lr: float = 1e-3,
+        schedule: Schedule = "exponential",
+        **options: Any,
+    ) -> None:
+        super().__init__(tasks, backbone, freeze=freeze, optimiser=optimiser, lr=lr, schedule=schedule, **options)
 
 
-class EfficientNetClassifier(PaperModule):
+class EfficientNetClassifier(ResNet50V2Transfer):
     """The same paper's grading experiment: a frozen EfficientNet-B4, trained the same way and stopped early."""
 
-    PAPER: ClassVar = ResNet50V2Transfer.PAPER | {"backbone": "tf_efficientnet_b4.aa_in1k", "patience": 3}
+    def __init__(
+        self,
+        tasks: Tasks,
+        backbone: str = BACKBONES["EfficientNetClassifier"],
+        *,
+        patience: int | None = 3,
+        **options: Any,
+    ) -> None:
+        super().__init__(tasks, backbone, patience=patience, **options)
 
 
-class ResNet18PatchClassifier(PaperModule):
+class ResNet18PatchClassifier(MultitaskModule):
     """The BraTS-Path paper: ResNet-18, weighted cross-entropy and Adam, on the six classes of 2024 by default."""
 
-    PAPER: ClassVar = {"backbone": "resnet18.a1_in1k", "loss": "weighted", "optimiser": "adam", "lr": 1e-4}
+    def __init__(
+        self,
+        tasks: Tasks = BRATS_2024,
+        backbone: str = BACKBONES["ResNet18PatchClassifier"],
+        *,
+        loss: LossName = "weighted",
+        optimiser: Optimiser = "adam",
+        lr: float = 1e-4,
+        **options: Any,
+    ) -> None:
+        super().__init__(tasks, backbone, loss=loss, optimiser=optimiser, lr=lr, **options)
 
-    def __init__(self, tasks: Tasks = BRATS_2024, backbone: str | None = None, **changes: Any) -> None:
-        super().__init__(tasks, backbone, **changes)
 
-
-MODULES: dict[str, type[PaperModule]] = {
+MODULES: dict[str, type[MultitaskModule]] = {
     module.__name__: module
     for module in (HierarchicalViT, ResNet50V2Transfer, EfficientNetClassifier, ResNet18PatchClassifier)
 }
 # A run works these out from the recipe's other keys.
-_DERIVED = ("self", "tasks", "input_px", "architecture", "normalisation")
+_DERIVED = ("options", "tasks", "input_px", "architecture", "normalisation")
 
 
-def checked_module(name: str, arguments: Mapping[str, Any]) -> tuple[type[PaperModule], dict[str, Any]]:
-    """Return a recipe's module, and its `model` section in the types that the module takes."""
+def checked_module(name: str, arguments: Mapping[str, Any]) -> tuple[type[MultitaskModule], dict[str, Any]]:
+    """Return a recipe's module, and its arguments: the `model` section, in the right types, over the defaults."""
     if name not in MODULES:
         raise ZooError(f"There is no module {name}. {suggestion(name, MODULES)}")
-    parameters = inspect.signature(MultitaskModule.__init__).parameters
+    lineage = [kind for kind in reversed(MODULES[name].__mro__) if issubclass(kind, MultitaskModule)]
+    parameters = {key: value for kind in lineage for key, value in inspect.signature(kind).parameters.items()}
     accepted = {key: parameter.annotation for key, parameter in parameters.items() if key not in _DERIVED}
-    checked = {}
+    checked = {key: parameters[key].default for key in accepted}
     for key, value in arguments.items():
         if key not in accepted:
             raise ZooError(f"Unknown key model.{key}. {suggestion(key, accepted)}")

@@ -9,6 +9,7 @@ import pandas as pd
 from zoo.data.labels import resolve_labels, truth_for
 from zoo.data.store import TileStore
 from zoo.errors import ZooError, listing
+from zoo.evaluation.scores import METRICS
 from zoo.files import PathLike, output_folder, remove
 from zoo.inference.inputs import predicted, scale_notes, store_source
 from zoo.inference.loading import as_predictor
@@ -18,7 +19,7 @@ from zoo.predictions.marks import Marks
 from zoo.predictions.table import PREDICTION_FILES, Predictions, write_predictions
 from zoo.reports.report import REPORT
 from zoo.workflows import second_stage
-from zoo.workflows.outcome import METRICS, Outcome, scored, write_outcome
+from zoo.workflows.outcome import Outcome, scored, write_outcome
 from zoo.workflows.predict import label_settings
 
 

@@ -10,15 +10,13 @@ import pandas as pd
 from zoo.data.store import TileStore
 from zoo.data.who import contradictions
 from zoo.evaluation import wording
-from zoo.evaluation.scores import score
+from zoo.evaluation.scores import METRICS, score
 from zoo.files import write_json
 from zoo.predictions.pooling import pool
 from zoo.predictions.table import Predictions
 from zoo.reports.page import Section
 from zoo.reports.report import REPORT, write_report
 from zoo.workflows import second_stage
-
-METRICS = "metrics.json"
 
 
 @dataclass(frozen=True)

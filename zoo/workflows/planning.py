@@ -11,6 +11,7 @@ import pandas as pd
 from zoo.data.labels import resolve_labels
 from zoo.data.splits import Split, make_split
 from zoo.data.store import TileStore
+from zoo.data.values import class_key
 from zoo.errors import ZooError, listing
 from zoo.files import PathLike, remove
 from zoo.images import resize
@@ -22,7 +23,7 @@ from zoo.models.seen import seen_rows
 from zoo.models.stored import StoredModel
 from zoo.predictions.marks import Marks
 from zoo.predictions.table import IDS, PLACE, check_task_names
-from zoo.progress import say
+from zoo.progress import quiet, say
 from zoo.recipe import as_plain
 from zoo.slides.stains import fit_reference
 from zoo.spec import Task, TileSpec
@@ -70,8 +71,7 @@ def check_recipe(recipe: Recipe) -> None:
 def make_plan(recipe: Recipe, store: TileStore, folder: Path, table: PathLike | None, init: PathLike | None) -> Plan:
     """Return the plan of a new run, or of the folder's own run if this is the same one."""
     start = StoredModel.open(init := locate(init).resolve()) if init else None
-    tasks, cohort = resolve_labels(store.labelled(table), recipe.tasks, recipe.columns, recipe.where)
-    tasks = _in_known_order(tasks, start, recipe)
+    tasks, cohort = _labels(recipe, store.labelled(table), start)
     check_task_names(tasks)
     if recipe.pooling == "attention" and any(task.level == "tile" for task in tasks):
         raise ZooError("Attention pooling needs labels of whole slides or patients. Choose --pooling mean or median.")
@@ -95,25 +95,27 @@ def make_plan(recipe: Recipe, store: TileStore, folder: Path, table: PathLike | 
         reader, rows = store.reader(), spread(split.folds[0].train, REFERENCE_TILES)
         stain = fit_reference([resize(reader.pixels(int(row)), tile.read_px) for row in rows], recipe.stain)
     synthetic = store.synthetic or bool(start and start.config.provenance.get("marks", {}).get("synthetic"))
-    marks = Marks(synthetic, split.by, store.folder.resolve().name)
+    marks = Marks(synthetic, split.by, store.folder.resolve().name, split.notes)
     settings = Settings(
         recipe, tasks, tile, architecture, normalisation, frozen, marks, stain=stain, **places, **identity  # type: ignore[arg-type]
     )  # fmt: skip
     return Plan(folder, settings, store, frame, split)
 
 
-def _in_known_order(tasks: tuple[Task, ...], start: StoredModel | None, recipe: Recipe) -> tuple[Task, ...]:
-    """Where the recipe states no classes, keep those of the starting model, also any that this cohort lacks."""
+def _labels(recipe: Recipe, cohort: pd.DataFrame, start: StoredModel | None) -> tuple[tuple[Task, ...], pd.DataFrame]:
+    """Where the recipe states no classes, the starting model's come first, also those that this cohort lacks."""
+    tasks, labelled = resolve_labels(cohort, recipe.tasks, recipe.columns, recipe.where)
     known = {task.name: task.classes for task in start.config.tasks} if start else {}
-
-    def merged(task: Task) -> Task:
-        before = {name.casefold(): name for name in known.get(task.name, ())}
-        found = {name.casefold(): name for name in task.classes}
-        if recipe.tasks[task.name].classes or not before.keys() & found.keys():
-            return task
-        return replace(task, classes=tuple((before | found).values()))
-
-    return tuple(map(merged, tasks))
+    specs = {task.name: recipe.tasks[task.name] for task in tasks}
+    for task in tasks:
+        before = set(map(class_key, known.get(task.name, ())))
+        new = tuple(name for name in task.classes if class_key(name) not in before)
+        if new != task.classes and not specs[task.name].classes:
+            specs[task.name] = replace(specs[task.name], classes=known[task.name] + new)
+    if all(spec is recipe.tasks[name] for name, spec in specs.items()):
+        return tasks, labelled
+    with quiet():
+        return resolve_labels(cohort, specs, recipe.columns, recipe.where)
 
 
 def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
@@ -195,11 +197,10 @@ def _view_of(start: StoredModel, asked: TileSpec) -> TileSpec:
 
 
 def _network(recipe: Recipe, tile: TileSpec, start: StoredModel | None) -> tuple[Architecture, Normalisation, bool]:
-    kind, arguments = checked_module(recipe.module, recipe.model)
-    arguments = kind.PAPER | arguments
-    frozen = arguments.get("freeze", False)
+    _, arguments = checked_module(recipe.module, recipe.model)
+    frozen = arguments["freeze"]
     if start:
-        say(f"Starting from the weights of a {start.config.architecture.name}, in place of the recipe's backbone.")
+        say(f"Starting from the given model, a {start.config.architecture.name}.")
         return start.config.architecture, start.config.normalisation[0], frozen
-    pretrained, extra = arguments.get("pretrained", True), arguments.get("backbone_args")
+    pretrained, extra = arguments["pretrained"], arguments["backbone_args"]
     return (*describe(arguments["backbone"], pretrained=pretrained, input_px=tile.input_px, arguments=extra), frozen)

@@ -44,7 +44,8 @@ def _label(recipe: Recipe) -> LabelSpec:
 
 def inputs(recipe: Recipe, cohort: pd.DataFrame, tasks: Sequence[Task]) -> dict[str, pd.Series]:
     """Return the columns that a run must keep: the second stage's truth, and its covariates as text."""
-    assert (spec := recipe.second_stage)
+    spec = recipe.second_stage
+    assert spec
     if spec.task in recipe.tasks or not spec.covariates or any(task.level != "patient" for task in tasks):
         raise ZooError("second_stage needs a task name of its own, covariates, and network tasks of the patient.")
     (task,), labelled = resolve_labels(cohort, {spec.task: _label(recipe)}, recipe.columns)
@@ -120,7 +121,8 @@ def fit(
     """Return the model with its second stage, each fold's test table with the stage's answers, and the added tasks."""
     from zoo.training.held_out import tuning_rows
 
-    assert (spec := plan.recipe.second_stage)
+    spec = plan.recipe.second_stage
+    assert spec
     truth = plan.frame[f"truth.{spec.task}"]
     task = Task(spec.task, () if spec.label.regression else tuple(truth.cat.categories), "patient")
     levels = {name: _levels(plan.frame[f"{COVARIATE}{name}"]) for name in spec.covariates}

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import zoo
+from tests import tiny
+from zoo.errors import ZooError
+from zoo.images import encode
+from zoo.inference import predictor
+from zoo.inference.familiarity import Familiarity, sample_size
+from zoo.inference.predictor import Predictor
+from zoo.models.stored import ensemble
+from zoo.spec import Task, TileSpec
+
+TASKS = [Task("a", ("x", "y", "z"), temperature=2.0), Task("b", ("no", "yes"), threshold=0.2), Task("age")]
+COLUMNS = [column for task in TASKS for column in task.columns]
+TILES = tiny.noise(21)
+
+
+def plain(model, **options):
+    return Predictor(model, device="cpu", precision="fp32", **options)
+
+
+def test_an_ensembles_table_equals_its_torch_module():
+    model = plain(ensemble([tiny.model(TASKS, seed=seed) for seed in (0, 1)]))
+    table = model.predict(small := tiny.noise(5, 32))
+    expected = torch.cat(model.module(torch.from_numpy(small)), dim=1).detach().numpy()
+    np.testing.assert_allclose(table[COLUMNS], expected, atol=1e-5)
+    assert table["b"].tolist() == np.where(expected[:, 4] >= 0.2, "yes", "no").tolist()
+
+
+def test_the_default_engine_agrees_with_fp32_and_is_cached_by_weights(tmp_path, monkeypatch):
+    for seed in (0, 1):  # The same folder, so a cache keyed on less than the weights would give the first's answers.
+        tiny.model(TASKS, seed=seed).save(tmp_path)
+        fast, exact = (zoo.load(tmp_path, device="cpu", precision=p).predict(TILES) for p in ("auto", "fp32"))
+        np.testing.assert_allclose(fast[COLUMNS], exact[COLUMNS], atol=0.03)
+    monkeypatch.setattr(predictor, "_encoder", lambda *_: pytest.fail("converted again"))
+    assert zoo.load(tmp_path, device="cpu").predict(TILES).equals(fast)
+
+
+def test_paths_pil_images_and_arrays_give_one_answer(tmp_path):
+    model = plain(tiny.model(TASKS))
+    (path := tmp_path / "tile.png").write_bytes(encode(TILES[0], ".png"))
+    answers = [model.predict(image)[COLUMNS] for image in (path, str(path), Image.open(path), TILES[0], TILES[:1])]
+    assert all(answer.equals(answers[0]) for answer in answers)
+    assert model.predict([]).columns.tolist() == model.predict(path).columns.tolist()
+    assert model.embed(TILES).shape == (21, model.module.encoders[0].width)
+
+
+@pytest.mark.parametrize("image", [TILES[0] / 255, TILES[0].transpose(2, 0, 1), [3]])
+def test_an_image_in_another_form_is_refused(image):
+    with pytest.raises(ZooError, match="uint8 RGB"):
+        plain(tiny.model()).predict(image)
+
+
+def test_an_unreadable_file_is_named(tmp_path):
+    (tmp_path / "cut.jpg").write_bytes(encode(TILES[0])[:900])
+    with pytest.raises(ZooError, match=r"cut\.jpg cannot be read"):
+        plain(tiny.model()).predict([TILES[0], tmp_path / "cut.jpg"])
+
+
+def test_flips_and_turns_make_the_answer_independent_of_orientation():
+    turned = [TILES[0], np.rot90(TILES[0]), TILES[0][::-1]]
+    once, averaged = (plain(tiny.model(TASKS), tta=tta).predict(turned)["age"] for tta in (False, True))
+    assert np.ptp(averaged) < 1e-4 < np.ptp(once)
+
+
+def test_crops_repeat_whatever_else_is_in_the_batch():
+    model = plain(tiny.model(TASKS, TileSpec(64, 0.5, input_px=32, crops=8)))
+    assert model.predict(TILES)["age"][20] == pytest.approx(model.predict(TILES[20])["age"][0], abs=1e-5)
+
+
+def test_features_unlike_the_stored_sample_are_flagged_and_the_sample_stays_small():
+    rng = np.random.default_rng(0)
+    basis = rng.normal(size=(3, 2560)).astype("float32")
+    known, held_out = (rng.normal(size=(n, 3)).astype("float32") @ basis for n in (sample_size(2560), 50))
+    familiarity = Familiarity.fit(known)
+    assert sum(array.nbytes for array in familiarity.arrays().values()) < 1_000_000
+    assert familiarity.distance(rng.normal(size=(50, 2560))).min() > familiarity.distance(held_out).max()
