@@ -42,8 +42,9 @@ CASES: dict[str, tuple[TileSpec, Codec]] = {
     "224-j2k": (TileSpec(224, 0.5), "jpeg2000"),
     "charm-j2k": (CHARM, "jpeg2000"),
 }
-# Thread limits would slow one tool more than another, and no tool needs to look anything up.
-ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")} | {
+# Thread limits and a ban on bytecode would slow one tool more than another, and none needs to look anything up.
+_UNSET = ("_NUM_THREADS", "PYTHONDONTWRITEBYTECODE")
+ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.endswith(_UNSET)} | {
     "HF_HUB_OFFLINE": "1",
     "CUDA_VISIBLE_DEVICES": "",
 }
@@ -70,7 +71,7 @@ def slide_of(tiles: int, codec: Codec) -> Path:
     say(f"Writing {path}.")
     radius = 448 * np.sqrt(tiles / np.pi)
     width, height = round(2.9 * radius), round(2 * radius)
-    pattern = draw_tissue(1999, 1999, Look(spacing_px=38, radius_px=9), np.ones(3), np.random.default_rng(0))
+    pattern = draw_tissue(1024, 1024, Look(spacing_px=38, radius_px=9), np.ones(3), np.random.default_rng(0))
 
     def render(x: int, y: int, w: int, h: int) -> np.ndarray:
         rows, columns = np.arange(y, y + h), np.arange(x, x + w)

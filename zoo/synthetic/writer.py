@@ -1,5 +1,6 @@
 """Write pyramids in Aperio's layout, so that the demo, tests and benchmarks read real files with known contents."""
 
+import hashlib
 import io
 import zlib
 from collections.abc import Callable, Sequence
@@ -50,7 +51,13 @@ def write_slide(
     width, height = size
     downsamples = [d for d in downsamples if min(size) >= d]
     part_px = tile_px * downsamples[-1] * max(1, 4 // downsamples[-1])
-    blank = _encode(np.full((tile_px, tile_px, 3), GLASS, np.uint8), codec, quality)
+    seen: dict[bytes, bytes] = {}
+
+    def encode(tile: np.ndarray) -> bytes:
+        """Glass and patterns repeat, and JPEG 2000 is slow to encode."""
+        if (key := hashlib.sha256(tile.data).digest()) not in seen:
+            seen[key] = _encode(tile, codec, quality)
+        return seen[key]
 
     def encode_part(corner: tuple[int, int]) -> dict[tuple[int, int, int], bytes]:
         y, x = corner
@@ -67,9 +74,10 @@ def write_slide(
                 tile = cv2.copyMakeBorder(
                     tile, 0, tile_px - len(tile), 0, tile_px - tile.shape[1], cv2.BORDER_REPLICATE
                 )
-                tiles[d, y // d + top, x // d + left] = _encode(tile, codec, quality)
+                tiles[d, y // d + top, x // d + left] = encode(tile)
         return tiles
 
+    blank = encode(np.full((tile_px, tile_px, 3), GLASS, np.uint8))
     encoded: dict[tuple[int, int, int], bytes] = {}
     for tiles in ordered_map(encode_part, product(range(0, height, part_px), range(0, width, part_px))):
         encoded |= tiles
