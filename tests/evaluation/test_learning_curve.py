@@ -24,6 +24,7 @@ def test_a_fit_promises_neither_more_than_perfection_nor_gain_from_a_falling_cur
     assert fit_curve(PATIENTS, np.array([[0.6], [0.7], [0.8], [0.9]]), "auroc").limit[0] == 1
     falling = fit_curve(PATIENTS, np.array([[0.8], [0.75], [0.7], [0.7]]), "auroc")
     assert (falling.gap[0], falling.needed(0.8)[0]) == (0, np.inf)
+    assert fit_curve(np.array([7.0, 13, 31]), np.full((3, 1), 0.7), "auroc").gap[0] == 0
 
 
 def test_two_sizes_are_too_few():

@@ -10,8 +10,8 @@ from zoo.cli.main import main
 from zoo.images import encode
 from zoo.models.bundle import write_bundle
 from zoo.reports import cards as bundle_cards
-from zoo.reports.recipe_cards import COMMANDS
 from zoo.spec import Task, TileSpec
+from zoo.spec.recipe import RECIPE_COMMANDS
 from zoo.workflows.cards import cards
 
 MODEL_CARDS = Path(__file__).resolve().parents[2] / "model_cards"
@@ -25,7 +25,7 @@ def test_the_committed_cards_are_what_make_cards_writes():
     assert set(MODEL_CARDS.glob("*.md")) == {path for path in expected if path.parent == MODEL_CARDS}
 
 
-@pytest.mark.parametrize("line", "\n".join([*COMMANDS.values(), *bundle_cards.COMMANDS.values()]).splitlines())
+@pytest.mark.parametrize("line", "\n".join([*RECIPE_COMMANDS.values(), *bundle_cards.COMMANDS.values()]).splitlines())
 def test_the_commands_on_cards_parse(line, monkeypatch):
     words = line.format("name").split()[1:]
     parsed = []

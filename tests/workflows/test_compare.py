@@ -44,6 +44,7 @@ def test_a_learning_curve_places_the_target_between_the_runs_that_bracket_it(tmp
     assert 20 < needed["value"] < 40
     assert needed["low"] < needed["value"] < needed["high"]
     assert "which the largest run already has" in str(result)
+    assert "The run with 40 has scored" in str(result)
     assert "levels off before 1" in str(zoo.compare(runs, learning_curve=True, target=1))
 
 

@@ -35,6 +35,11 @@ class LearningCurve:
         """Return the fitted score for each resample."""
         return self.limit - self.gap * patients**-self.rate
 
+    def reached_by(self, target: float) -> float | None:
+        """Return the fewest patients with which a run has scored `target` or better."""
+        reached = self.patients[_sign(self.metric) * (self.scores[:, 0] - target) >= 0]
+        return float(reached.min()) if len(reached) else None
+
     def needed(self, target: float) -> tuple[float, float, float]:
         """Return the patients at which the curve reaches `target`, and an interval; infinite where it never does."""
         sign = _sign(self.metric)
@@ -78,7 +83,7 @@ def fit_curve(patients: np.ndarray, scores: np.ndarray, metric: str) -> Learning
     gap = (-(centred * weight) @ y / (centred**2 @ weight)[:, None]).clip(0)
     limit = weight @ y + gap * (x @ weight)[:, None]
     gap = np.where(limit > perfect, (x * weight) @ (perfect - y) / (x**2 @ weight)[:, None], gap)
-    limit = limit.clip(max=perfect)
+    limit, gap = limit.clip(max=perfect), gap.round(9)  # A flat curve must have a gap of exactly 0.
     error = sum(w * (limit - gap * x[:, [k]] - y[k]) ** 2 for k, w in enumerate(weight))
     best = np.argmin(error, axis=0), np.arange(y.shape[1])
     return LearningCurve(metric, patients, scores, sign * limit[best], sign * gap[best], RATES[best[0]])

@@ -109,7 +109,7 @@ def reliability(task: Task, truth: np.ndarray, values: np.ndarray) -> dict[str, 
     stated, happened = (
         (values[:, 1], truth == 1) if task.kind == "binary" else (values.max(1), values.argmax(1) == truth)
     )
-    edges = np.quantile(stated, np.linspace(0, 1, np.clip(len(stated) // 15, 1, 10) + 1)[1:-1])
+    edges = np.quantile(stated, np.linspace(0, 1, np.clip(len(stated) // 15, 3, 10) + 1)[1:-1])
     bins = np.searchsorted(edges, stated)
     count = np.bincount(bins)
     used = count > 0

@@ -10,7 +10,7 @@ from zoo.errors import ZooError
 from zoo.evaluation.cases import Cases, cases_by_level
 from zoo.evaluation.metrics import CLASS_METRICS, HEADLINE, Draws, averaging, reliability
 from zoo.evaluation.resampling import CONFIDENCE, MOST_BLOCKS, RESAMPLES, defined_mean, interval, resample
-from zoo.evaluation.wording import counted
+from zoo.evaluation.wording import counted, sources_text
 from zoo.predictions.columns import ids, truths
 from zoo.predictions.table import Predictions, read_versioned
 from zoo.recipe import as_plain
@@ -128,9 +128,9 @@ def _cautions(top: Cases, tiles: Cases) -> list[str]:
     """Say what makes this task's scores weaker than they look."""
     task, cautions = top.task, []
     if (count := sum(top.sources.values())) == 1:
-        cautions.append("All the cases have one source, so there is no interval.")
+        cautions.append(f"With only {sources_text(top.sources)}, nothing shows how far these scores vary.")
     elif count < FEW_SOURCES:
-        cautions.append(f"With only {count} independent sources, intervals are rough and tend to be too narrow.")
+        cautions.append(f"With only {sources_text(top.sources)}, intervals are rough and tend to be too narrow.")
     if count > 1 and (top.truth == top.answer).all():
         cautions.append("No case is wrong, so resampling shows no spread: new data may well score lower.")
     if "tile" in top.sources:

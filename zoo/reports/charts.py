@@ -56,7 +56,8 @@ def roc_chart(cases: Cases, by_class: Mapping[str, Any]) -> Any:
     task = cases.task
     with drawing("ROC") as axes:
         axes.plot([0, 1], [0, 1], color=FAINT, linestyle="--")
-        lines, labels = [], []
+        lines: list[Any] = []
+        labels = []
         for k, name in list(enumerate(task.classes))[1 if task.kind == "binary" else 0 :]:
             if (area := by_class[name]["auroc"]["value"]) is not None:
                 lines += axes.plot(*roc_points(cases.truth == k, cases.values[:, k]), color=colour(len(lines)), lw=1.5)

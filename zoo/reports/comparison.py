@@ -72,6 +72,8 @@ def curve_section(task: str, curve: LearningCurve, target: float | None, same_ca
         ]
         law = f"{curve.limit[0]:.3f} {'-' if curve.gap[0] > 0 else '+'} {abs(curve.gap[0]):.3f} n^-{curve.rate[0]:.2f}"
         text = f"{metric} = {law}, for n training patients. " + ("" if target is None else _needed_text(curve, target))
+    if target is not None and (reached := curve.reached_by(target)):
+        text += f" The run with {reached:,.0f} has scored {target:g} or better."
     cautions = ["Intervals leave out the luck of training, and of which patients were drawn for it."]
     if not same_cases:
         cautions.append("The runs' test sets differ, so some of the change between them is not due to training.")
@@ -108,7 +110,7 @@ def _needed_text(curve: LearningCurve, target: float) -> str:
     spread = "" if math.isnan(low) else f" (95% interval {ends[0]} to {ends[1]})"
     more = math.ceil(count) - round(largest)
     verdict = f"{more:,} more than the largest run has" if more > 0 else "which the largest run already has"
-    return f"Reaching {target:g} takes about {math.ceil(count):,} training patients{spread}, {verdict}."
+    return f"By the fit, {target:g} takes about {math.ceil(count):,} training patients{spread}, {verdict}."
 
 
 def _curve_chart(curve: LearningCurve, target: float | None) -> Any:

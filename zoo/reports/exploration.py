@@ -97,17 +97,17 @@ def group_section(column: str, groups: GroupMeans, tests: pd.DataFrame | None, s
 
 
 def _map_chart(points: np.ndarray, values: pd.Series) -> Any:
-    known = values.notna().to_numpy()
+    (x, y), known = points.T, values.notna().to_numpy()
     dots: dict[str, Any] = {"s": np.clip(15_000 / len(points), 3, 30), "linewidths": 0, "rasterized": True}
     with drawing("", 8, 6.4) as axes:
-        axes.scatter(*points[~known].T, color=FAINT, **dots)
+        axes.scatter(x[~known], y[~known], color=FAINT, **dots)
         if pd.api.types.is_float_dtype(values):
-            scale = axes.scatter(*points[known].T, c=values[known], cmap="viridis", **dots)
+            scale = axes.scatter(x[known], y[known], c=values[known], cmap="viridis", **dots)
             axes.figure.colorbar(scale, ax=axes, shrink=0.6)
         else:
             codes, names = pd.factorize(values[known].astype(str), sort=True)
             palette = COLOURS if len(names) <= len(COLOURS) else [*map(to_hex, colormaps["tab20"](range(20)))]
-            axes.scatter(*points[known].T, c=np.array(palette)[codes % len(palette)], **dots)
+            axes.scatter(x[known], y[known], c=np.array(palette)[codes % len(palette)], **dots)
             if len(names) <= len(palette):
                 keys = dict(zip(names, palette, strict=False)) | ({} if known.all() else {"(blank)": FAINT})
                 handles = [axes.scatter([], [], color=shade) for shade in keys.values()]

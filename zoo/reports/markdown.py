@@ -38,7 +38,7 @@ def table(frame: pd.DataFrame) -> Markdown:
     """Return a table whose cells are written as on a page, with an estimate's interval in brackets."""
     cells = [map(cell, row) for row in frame.itertuples(index=False, name=None)]
     rows = [[escaped(f"{text} ({spread})" if spread else text) for text, spread in row] for row in cells]
-    lines = [[escaped(name) for name in frame.columns], ["---"] * frame.shape[1], *rows]
+    lines = [[escaped(name) for name in frame.columns], [Markdown("---")] * frame.shape[1], *rows]
     return Markdown("\n".join(f"| {' | '.join(line)} |" for line in lines))
 
 

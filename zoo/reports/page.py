@@ -60,7 +60,7 @@ def cell(value: Any) -> tuple[str, str]:
     if pd.isna(value) is True:
         return "", ""
     if isinstance(value, float | np.floating):
-        return f"{value:.1e}" if 0 < abs(value) < 0.001 else number_text(float(value)), ""
+        return f"{value:.1e}" if 0 < abs(float(value)) < 0.001 else number_text(float(value)), ""
     return str(value), ""
 
 

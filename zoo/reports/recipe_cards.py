@@ -1,6 +1,6 @@
 """A task's card, made from its recipe and the notes of the recipe's author."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
@@ -13,22 +13,21 @@ from zoo.reports.cards import tile_text
 from zoo.reports.hub_metadata import hub_metadata
 from zoo.reports.markdown import render
 from zoo.spec import SplitSpec, TileSpec
+from zoo.spec.recipe import BACKBONES, RECIPE_COMMANDS
 
-COMMANDS = {
-    "train": "zoo train {} --data STORE --out RUN --table TABLE",
-    "grade": "zoo grade features TABLE --out FEATURES\nzoo grade fit FEATURES --recipe {} --out RUN --table TABLE",
-    "ihc": "zoo ihc fit TABLE --recipe {} --out RUN",
-}
 SHOWN_APART = ("name", "description", "command", "licence", "credit", "tasks", "split", "where")
-SPLIT_UNITS = {"auto": "patient (else slide)", "inferred": "inferred group"}
+SPLIT_UNITS = {"auto": "patient (else slide)", "inferred": "patient or slide (else inferred group)"}
 
 
-def recipe_card(recipe: PathLike, *, notes: str = "", trained: Sequence[str] = ()) -> str:
-    """Return the card of a recipe for any command. `notes` is trusted Markdown, and `trained` names its models."""
+def recipe_card(recipe: PathLike, *, notes: str = "", trained: Mapping[str, str] | None = None) -> str:
+    """Return the card of a recipe for any command.
+
+    `notes` is trusted Markdown. `trained` names the recipe's models, each with the file of its card if there is one.
+    """
     settings = read_settings(recipe)
     command = settings.get("command") or "train"
-    if command not in COMMANDS:
-        raise ZooError(f"Recipe {recipe}: there is no command {command} for recipes. {suggestion(command, COMMANDS)}")
+    if command not in RECIPE_COMMANDS:
+        raise ZooError(f"Recipe {recipe}: no command is named {command}. {suggestion(command, RECIPE_COMMANDS)}")
     if command == "train":
         settings = as_plain(load_recipe(recipe))
     name, tasks = settings["name"], {task: spec or {} for task, spec in (settings.get("tasks") or {}).items()}
@@ -44,7 +43,7 @@ def recipe_card(recipe: PathLike, *, notes: str = "", trained: Sequence[str] = (
         trained=trained,
         tasks=pd.DataFrame([_task_row(task, spec) for task, spec in tasks.items()]),
         columns=", ".join(_columns(settings, tasks)),
-        command=COMMANDS[command].format(name),
+        command=RECIPE_COMMANDS[command].format(name),
         settings=pd.DataFrame(_settings(settings, tasks), columns=["Setting", "Value"]),
         credit=settings.get("credit"),
         notes=notes,
@@ -82,6 +81,8 @@ def _columns(settings: Mapping[str, Any], tasks: Mapping[str, Any]) -> list[str]
 def _settings(settings: Mapping[str, Any], tasks: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if settings.get("module"):
         yield "Module", settings["module"]
+        if "backbone" not in settings.get("model", {}) and settings["module"] in BACKBONES:
+            yield "model.backbone", BACKBONES[settings["module"]]
     if isinstance(model := settings.get("model"), Mapping):
         yield from ((f"model.{key}", _plain(value)) for key, value in model.items() if value is not None)
     if settings.get("module") and settings.get("tile"):

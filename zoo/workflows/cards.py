@@ -7,7 +7,7 @@ from pathlib import Path
 from zoo.errors import ZooError
 from zoo.files import PathLike, shipped, write_text
 from zoo.models.bundle import CARD, CONFIG, read_bundle
-from zoo.models.catalogue import locate
+from zoo.models.catalogue import entries
 from zoo.reports.cards import bundle_card, recipe_of
 from zoo.reports.recipe_cards import recipe_card
 
@@ -16,9 +16,13 @@ def cards(folder: PathLike, recipes: Path | None = None, checkpoints: Path | Non
     """Return the text that each card should hold: one in `folder` for each recipe and bundle, and each bundle's own."""
     folder, recipes, checkpoints = Path(folder), recipes or shipped("recipes"), checkpoints or shipped("checkpoints")
     bundles = [read_bundle(config.parent) for config in sorted(checkpoints.glob(f"*/{CONFIG}"))]
+    on_hub = {name: entry.summary for name, entry in entries().items() if entry.summary}
     texts = {}
     for recipe in sorted(recipes.glob("*.yaml")):
-        trained = [bundle.folder.name for bundle in bundles if recipe_of(bundle).get("name") == recipe.stem]
+        trained = {name: "" for name, summary in on_hub.items() if summary.recipe == recipe.stem}
+        for bundle in bundles:
+            if recipe_of(bundle).get("name") == recipe.stem:
+                trained[bundle.folder.name] = f"{bundle.folder.name}.md"
         texts[folder / f"{recipe.stem}.md"] = recipe_card(recipe, notes=_notes(recipes, recipe.stem), trained=trained)
     for bundle in bundles:
         name, notes = bundle.folder.name, _notes(recipes, recipe_of(bundle).get("name", ""))
@@ -36,12 +40,9 @@ def _notes(recipes: Path, name: str) -> str:
 
 
 def _load_as(bundle: Path) -> str:
-    """Return a bundle's catalogue name, or its place in the checkout where the catalogue does not hold it."""
-    try:
-        locate(bundle.name)
-    except ZooError:
-        return f"{bundle.parent.name}/{bundle.name}"
-    return bundle.name
+    """Return a bundle's catalogue name, or its place in the checkout where the package does not hold it."""
+    entry = entries().get(bundle.name)
+    return bundle.name if entry and not entry.unpackaged else f"{bundle.parent.name}/{bundle.name}"
 
 
 if __name__ == "__main__":
