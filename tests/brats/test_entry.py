@@ -112,3 +112,11 @@ def test_an_unattended_run_answers_every_patch_that_it_can_name(tmp_path, downlo
     assert counts[guess] == max(counts.values())
     log = capsys.readouterr().err
     assert all(words in log for words in ("a.tar is truncated", "bad in", "any0 occurs again", "commonest"))
+
+
+def test_probabilities_that_are_not_numbers_never_pass_for_the_first_class(tmp_path, downloads, model, monkeypatch):
+    loaded = zoo.load(model, precision="fp32")
+    encode = loaded.encode
+    monkeypatch.setattr(loaded, "encode", lambda *given: encode(*given) * float("nan"))
+    with pytest.raises(ZooError, match=r"0000000\.png overflows"):
+        submit(loaded, downloads["2024"] / "validation", tmp_path, edition=2024)

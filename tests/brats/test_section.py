@@ -4,6 +4,7 @@ from sklearn.metrics import f1_score, matthews_corrcoef
 
 from tests.made_predictions import TISSUE, made
 from zoo import brats
+from zoo.brats.section import summary_line
 from zoo.spec import Task
 
 TASK = Task("label", ("PN", "CT", "NOTA", "WM"))
@@ -29,3 +30,9 @@ def test_a_runs_metrics_are_those_of_zoo_brats_score(tmp_path):
 def test_a_run_with_other_classes_keeps_its_report():
     summary, section = brats.edition_section(made([TISSUE]), "2024")
     assert "lacks: tumour, necrosis, normal" in summary["unscored"] == section.cautions[0]
+
+
+def test_the_terminal_line_gives_the_editions_metrics():
+    summary, _ = brats.edition_section(made([TASK], signal=50), "2026")
+    scores = ", ".join(f"{name} 1.000" for name in ("accuracy", "recall", "F1", "specificity", "MCC", "AUROC"))
+    assert summary_line(summary) == f"BraTS-Path 2026: {scores}"

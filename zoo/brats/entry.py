@@ -52,8 +52,8 @@ def submit(
             closing(panel.answer(vetted(read_patches(files, rules)))) as batches,
         ):
             for answers in batches:
-                for patch, cause in answers.unreadable:
-                    raise ZooError(f"{patch} is unreadable: {cause}. Download it again; no entry was written.")
+                for _, cause in answers.failed:
+                    raise ZooError(f"{cause} No entry was written. Download the patch again if it is damaged.")
                 rows.writerows(zip(answers.ids, answers.labels, strict=True))
                 advance(len(answers.ids))
         if problems := check(draft, edition=edition, phase=phase):
@@ -68,14 +68,15 @@ def predict_unattended(panel: Panel, input: PathLike, file: Path, edition: Editi
     Nobody can mend a test-phase run, so faults in the input are logged and passed over, and ids follow no pattern.
     """
     files = find_files(input, edition)
+    say(f"Predicting on {', '.join(panel.devices)}.")
     counts: Counter[int] = Counter()
     written: set[str] = set()
     unreadable: dict[str, None] = {}
     with replacing(file) as draft, _rows_to(draft) as rows, progress("Predicting", count_patches(files)) as advance:
         patches = read_patches(files, edition, lambda error: say(f"Skipping the rest of a shard: {error}"))
         for answers in panel.answer(patches):
-            for patch, cause in answers.unreadable:
-                say(f"{patch} is unreadable: {cause}.")
+            for patch, cause in answers.failed:
+                say(cause)
                 unreadable[patch.subject_id] = None
             for subject_id, label in zip(answers.ids, answers.labels, strict=True):
                 if subject_id in written:  # One repeated id would void the whole file.
@@ -84,7 +85,7 @@ def predict_unattended(panel: Panel, input: PathLike, file: Path, edition: Editi
                 written.add(subject_id)
                 counts[label] += 1
                 rows.writerow((subject_id, label))
-            advance(len(answers.ids) + len(answers.unreadable))
+            advance(len(answers.ids) + len(answers.failed))
         commonest = max(range(len(edition.classes)), key=counts.__getitem__)
         guessed = [subject_id for subject_id in unreadable if subject_id not in written]
         rows.writerows((subject_id, commonest) for subject_id in guessed)

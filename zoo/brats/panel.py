@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,11 @@ from zoo.spec import Task
 
 @dataclass(frozen=True)
 class Answers:
-    """A batch's readable patches with their integers, and the others with the cause."""
+    """A batch's ids with their integers, and the patches that got none, each with a sentence on why."""
 
     ids: list[str]
     labels: list[int]
-    unreadable: list[tuple[Patch, str]]
+    failed: list[tuple[Patch, str]]
 
 
 def patch_task(tasks: Sequence[Task], owner: str) -> Task:
@@ -66,6 +66,7 @@ class Panel:
         answered = [integer for _, _, integers in self._members for integer in integers]
         self._voters = np.bincount(answered, minlength=len(edition.classes))
         self._sizes = sorted({model.tile.read_px for model, _, _ in self._members})
+        self.devices = sorted({device for model, _, _ in self._members for device in model.devices})
         warn_of_gaps(edition, answered, any(model.marks.synthetic for model, _, _ in self._members))
 
     def answer(self, patches: Iterable[Patch]) -> Generator[Answers, None, None]:
@@ -76,17 +77,18 @@ class Panel:
         yield from ordered_map(self._answer, batches, max(model.threads for model, _, _ in self._members))
 
     def _answer(self, batch: list[Patch]) -> Answers:
-        ids, decoded, unreadable = [], [], []
+        read, decoded, failed = [], [], []
         for patch in batch:
             try:  # Once for each size, so that a model sees the same pixels alone and in company.
                 decoded.append({size: patch.pixels(size) for size in self._sizes})
-                ids.append(patch.subject_id)
+                read.append(patch)
             except UnreadableImage as error:
-                unreadable.append((patch, str(error)))
-        total = np.zeros((len(ids), len(self._voters)))
-        for model, task, integers in self._members if ids else ():
+                failed.append((patch, f"{patch} is unreadable: {error}."))
+        total = np.zeros((len(read), len(self._voters)))
+        for model, task, integers in self._members if read else ():
             scores = model.run([pixels[model.tile.read_px] for pixels in decoded]).scores
             total[:, integers] += scores[task.columns].to_numpy()
-        if not np.isfinite(total).all():
-            raise ZooError(f"A model gave no finite probabilities for the batch from {batch[0]}. Train it again.")
-        return Answers(ids, (total / np.maximum(self._voters, 1)).argmax(axis=1).tolist(), unreadable)
+        finite = np.isfinite(total.sum(axis=1))
+        failed += [(patch, f"{patch} overflows a model at this precision.") for patch in compress(read, ~finite)]
+        labels = (total[finite] / np.maximum(self._voters, 1)).argmax(axis=1)
+        return Answers([patch.subject_id for patch in compress(read, finite)], labels.tolist(), failed)

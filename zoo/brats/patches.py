@@ -8,7 +8,7 @@ import numpy as np
 
 from zoo.brats.editions import Edition
 from zoo.data.sources import expand, is_image, is_shard, stream_shard, walk
-from zoo.data.store import is_store
+from zoo.data.store import is_store, is_unfinished_store
 from zoo.errors import ZooError
 from zoo.files import PathLike
 from zoo.images import UnreadableImage, decode
@@ -36,7 +36,7 @@ def find_files(source: PathLike, edition: Edition) -> list[str]:
     """Return the shards or the images at `source`; where it has both, those that the edition comes in."""
     paths: list[str] = []
     for path in expand(source):
-        if is_store(path):
+        if is_store(path) or is_unfinished_store(path):  # Its shards' keys are not the patches' names.
             raise ZooError(f"{path} is a tile store. Name the organisers' own folder of patches or shards.")
         paths += sorted(walk(path)) if path.is_dir() else [str(path)]
     shards, images = list(filter(is_shard, paths)), list(filter(is_image, paths))

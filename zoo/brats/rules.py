@@ -122,4 +122,4 @@ def _row_problems(ids: pd.Series, given: pd.Series, edition: Edition) -> list[st
 
 
 def _problem(ids: pd.Series, what: str) -> list[str]:
-    return [f"{what}: {listing(ids.unique(), 3)}."] if len(ids) else []
+    return [f"{what}: {listing((name or '(blank)' for name in ids.unique()), 3)}."] if len(ids) else []

@@ -54,6 +54,12 @@ def edition_section(predictions: Predictions, edition: str | int) -> tuple[dict[
         "patches": cases.count,
         "intervals": {name: [found["low"], found["high"]] for name, found in estimates.items()},
     }
-    text = f"The organisers' scores, for {cases.count:,} patches. {MACRO if rules.macro else MICRO}"
+    text = f"Computed as the organisers do, on {cases.count:,} patches. {MACRO if rules.macro else MICRO}"
     headlines = [(NAMES.get(name, name.capitalize()), found) for name, found in estimates.items()]
     return summary, Section(title, text, headlines=headlines)
+
+
+def summary_line(summary: dict[str, Any]) -> str:
+    """Say `edition_section`'s summary in a line for the terminal."""
+    scores = (f"{NAMES.get(name, name)} {summary[name]:.3f}" for name in summary.get("intervals", ()))
+    return f"BraTS-Path {summary['edition']}: {', '.join(scores) or summary['unscored']}"
