@@ -141,6 +141,8 @@ def main() -> None:
     parser.add_argument("--tiles", type=int, default=500, help="the tissue's area, in tiles of 224 px at 0.5 microns")
     parser.add_argument("--repeats", type=int, default=1, help="pairs of warm calls, of which the fastest counts")
     args = parser.parse_args()
+    if (load := os.getloadavg()[0]) > cores() / 4:
+        say(f"The load is {load:.1f}. Other work slows the peers' torch threads more than zoo, and inflates its lead.")
 
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
@@ -161,7 +163,9 @@ def main() -> None:
         }
 
     cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    print(f"{cpu[0] if cpu else 'Unknown CPU'}, {cores()} cores. ResNet-18 on a synthetic 40x slide.\n")
+    print(
+        f"{cpu[0] if cpu else 'Unknown CPU'}, {cores()} cores, load {load:.1f} at the start. ResNet-18 on a synthetic 40x slide.\n"
+    )
     print(
         "| Tiles | Tool | Count | Warm, tiles/s | zoo's lead | Network alone, tiles/s (share reached) "
         "| Cold command, s | Peak MB (beyond the model) |\n|---|---|--:|--:|--:|--:|--:|--:|"

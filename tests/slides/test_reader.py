@@ -140,6 +140,15 @@ def test_each_way_of_failing_to_open_has_its_own_message(tmp_path):
         open_slide(tmp_path / "absent.svs")
 
 
+def test_a_header_that_claims_huge_tiles_is_refused_before_they_are_allocated(tmp_path):
+    path = write_slide(tmp_path / "a.svs", glass(200, 200), downsamples=(1,))
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        for tag in ("TileWidth", "TileLength"):
+            tiff.pages[0].tags[tag].overwrite(16_384)
+    with pytest.raises(ZooError, match="claims tiles of 16,384"):
+        open_slide(path)
+
+
 @pytest.mark.parametrize("direct", [True, False])
 def test_reading_goes_on_after_a_corrupt_tile(tmp_path, direct):
     path = write_slide(tmp_path / "a.svs", PIXELS)

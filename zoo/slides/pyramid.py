@@ -12,9 +12,11 @@ import numpy as np
 import openslide
 from PIL import Image
 
+from zoo.errors import ZooError
 from zoo.slides.direct import TiffTiles, TiledPage, shrink
 
 CELL_PX = 512
+MAX_STORED_TILE_PX = 2**27
 # In these formats a level is one TIFF page, pixel for pixel. Others shift, overlap or pad their tiles.
 _DIRECT_VENDORS = ("aperio", "generic-tiff")
 
@@ -60,13 +62,15 @@ class SlidePyramid:
         self._path, self._handle = path, handle
         properties = handle.properties
         self.background = tuple(bytes.fromhex(properties.get("openslide.background-color", "FFFFFF")))
-        self._tiff = TiffTiles(path) if direct and properties["openslide.vendor"] in _DIRECT_VENDORS else None
         self._pages: dict[int, TiledPage | None] = {}
         self.levels = []
         for index, (size, downsample) in enumerate(zip(handle.level_dimensions, handle.level_downsamples, strict=True)):
             w, h = (int(properties.get(f"openslide.level[{index}].tile-{side}", 0)) for side in ("width", "height"))
+            if w * h > MAX_STORED_TILE_PX:  # OpenSlide would abort the process on failing to allocate one.
+                raise ZooError(f"{path} is damaged: it claims tiles of {w:,} by {h:,} px. Copy or scan it again.")
             is_handy = w % 8 == h % 8 == 0 and min(w, h) >= 64 and max(w, h) <= 2048
             self.levels.append(Level(size, downsample, (w, h) if is_handy else (CELL_PX, CELL_PX)))
+        self._tiff = TiffTiles(path) if direct and properties["openslide.vendor"] in _DIRECT_VENDORS else None
 
     def cell(self, level: int, column: int, row: int, factor: int) -> np.ndarray | None:
         page = self.direct_page(level)
