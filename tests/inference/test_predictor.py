@@ -8,10 +8,11 @@ from tests import tiny
 from zoo.errors import ZooError
 from zoo.images import encode
 from zoo.inference import predictor
-from zoo.inference.familiarity import Familiarity, sample_size
+from zoo.inference.familiarity import Familiarity, texture
 from zoo.inference.predictor import Predictor
 from zoo.models.stored import ensemble
 from zoo.spec import Task, TileSpec
+from zoo.training.bundling import stored_module
 
 TASKS = [Task("a", ("x", "y", "z"), temperature=2.0), Task("b", ("no", "yes"), threshold=0.2), Task("age")]
 COLUMNS = [column for task in TASKS for column in task.columns]
@@ -71,10 +72,23 @@ def test_crops_repeat_whatever_else_is_in_the_batch():
     assert model.predict(TILES)["age"][20] == pytest.approx(model.predict(TILES[20])["age"][0], abs=1e-5)
 
 
-def test_features_unlike_the_stored_sample_are_flagged_and_the_sample_stays_small():
+def test_unfamiliarity_is_the_mahalanobis_distance_and_is_stored_in_under_a_megabyte():
     rng = np.random.default_rng(0)
-    basis = rng.normal(size=(3, 2560)).astype("float32")
-    known, held_out = (rng.normal(size=(n, 3)).astype("float32") @ basis for n in (sample_size(2560), 50))
-    familiarity = Familiarity.fit(known)
+    known = (rng.normal(size=(4000, 512)) + 0.1 * rng.normal(size=(4000, 1))).astype("float32")
+    familiarity, offsets = Familiarity.fit(known), known[:5] - known.mean(axis=0)
+    expected = np.sqrt((offsets @ np.linalg.inv(np.cov(known.T)) * offsets).sum(axis=1))
+    assert familiarity.distance(known[:5]) == pytest.approx(expected, rel=0.03)
     assert sum(array.nbytes for array in familiarity.arrays().values()) < 1_000_000
-    assert familiarity.distance(rng.normal(size=(50, 2560))).min() > familiarity.distance(held_out).max()
+
+
+@pytest.mark.parametrize(
+    ("backbone", "arguments", "channels"),
+    [
+        ("resnet18", {"channels": [8, 16, 32, 64]}, 64 + 8 + 16 + 32),
+        ("swin_tiny_patch4_window7_224", {"embed_dim": 12, "depths": [1, 1, 1], "num_heads": [1] * 3}, 12 + 12 + 24),
+        ("test_vit", {"depth": 3}, 3 * 64),
+    ],
+)
+def test_texture_is_the_channel_means_of_all_stages_but_the_last(backbone, arguments, channels):
+    model = plain(stored_module(tiny.module(backbone=backbone, backbone_args=arguments), tiny.TILE))
+    assert len(Familiarity.fit(texture(model.encode(TILES, [None] * 21))).centre) == channels

@@ -1,4 +1,4 @@
-"""Ways to run an encoder: uint8 tiles (n, size, size, 3) in, float32 features out. All are safe from many threads."""
+"""Ways to run an encoder: uint8 tiles (n, size, size, 3) in, float32 features and texture out. All are thread-safe."""
 
 import hashlib
 import itertools
@@ -19,7 +19,7 @@ from zoo.files import cache_folder, replacing
 from zoo.parallel import cores
 
 if TYPE_CHECKING:
-    from zoo.models.network import Encoder
+    from zoo.models.network import WithTexture
 
 Precision = Literal["auto", "fp32"]
 Engine = Callable[[np.ndarray], np.ndarray]
@@ -49,7 +49,7 @@ def find_devices(device: str) -> list[str]:
 
 
 def make_engine(
-    build: Callable[[], "Encoder"], input_px: int, devices: list[str], precision: Precision, key: str | None
+    build: Callable[[], "WithTexture"], input_px: int, devices: list[str], precision: Precision, key: str | None
 ) -> Engine:
     """`key` identifies the encoder's weights, for the cache of converted networks; None keeps it out of the cache."""
     if precision == "auto" and devices == ["cpu"]:
@@ -60,7 +60,7 @@ def make_engine(
 class TorchEngine:
     """Plain torch, with a copy of the encoder on each device. Calls take the devices in turn."""
 
-    def __init__(self, build: Callable[[], "Encoder"], devices: list[str], mixed: bool) -> None:
+    def __init__(self, build: Callable[[], "WithTexture"], devices: list[str], mixed: bool) -> None:
         import torch
 
         self._copies = [(torch.device(device), build().to(device), threading.Lock()) for device in devices]
@@ -99,7 +99,7 @@ class OpenVinoEngine:
         return features
 
 
-def _converted(build: Callable[[], "Encoder"], input_px: int, key: str | None) -> Any:
+def _converted(build: Callable[[], "WithTexture"], input_px: int, key: str | None) -> Any:
     """Return the encoder in OpenVINO's form. From the cache, that needs no torch."""
     import openvino
 

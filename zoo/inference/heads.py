@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from zoo.models.config import TEXTURE_WIDTH
 from zoo.models.stored import Arrays, StoredModel
 from zoo.predictions.decide import decide
 
@@ -28,11 +29,14 @@ class Heads:
         self._members = [model.part(f"heads.{member}") for member in range(model.config.members)]
 
     def __call__(self, features: np.ndarray) -> dict[str, Any]:
-        """Return the prediction table's columns for features shaped (encoders, tiles, views, width).
+        """Return the prediction table's columns for what `Predictor.encode` gives.
 
         Members' probabilities are averaged. Views are averaged as log-probabilities, which commutes with calibration.
         """
-        pairs = [(features[index % len(features)], weights) for index, weights in enumerate(self._members)]
+        pairs = [
+            (features[index % len(features), ..., :-TEXTURE_WIDTH], weights)
+            for index, weights in enumerate(self._members)
+        ]
         outputs = np.stack([_linear(*pair) for pair in pairs])
         ends = np.cumsum([task.outputs for task in self._tasks])
         columns: dict[str, Any] = {}
@@ -45,6 +49,7 @@ class Heads:
             columns[task.name] = decide(task, values)
             columns.update(zip(task.columns, values.T, strict=True))
         if "attend.weight" in self._members[0]:
-            attention = np.mean([_attention(*pair) for pair in pairs], axis=(0, 2))
+            # It was trained on the mean of a tile's views, and is not linear.
+            attention = np.mean([_attention(views.mean(axis=1), weights) for views, weights in pairs], axis=0)
             columns.update((f"attention.{task.name}", attention[:, i]) for i, task in enumerate(self._tasks))
         return columns

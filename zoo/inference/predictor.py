@@ -17,6 +17,7 @@ from zoo.inference.engines import Engine, Precision, find_devices, make_engine
 from zoo.inference.familiarity import Familiarity
 from zoo.inference.heads import Heads
 from zoo.inference.stream import Images, image_tiles, stream
+from zoo.models.config import TEXTURE_WIDTH
 from zoo.models.stored import StoredModel
 from zoo.models.views import Viewer
 from zoo.parallel import cores
@@ -25,7 +26,7 @@ from zoo.progress import quiet
 from zoo.recipe import validated
 
 if TYPE_CHECKING:
-    from zoo.models.network import Encoder, Network
+    from zoo.models.network import Network, WithTexture
 
 
 @dataclass(frozen=True)
@@ -118,8 +119,8 @@ class Predictor:
         return self.answer(self.encode(tiles, [staining] * len(tiles)))
 
     def encode(self, tiles: Sequence[np.ndarray] | np.ndarray, stainings: Sequence[Any]) -> np.ndarray:
-        """Return features shaped (encoders, tiles, views, width)."""
-        width = self.stored.tensors["heads.0.weight"].shape[1]
+        """Return features followed by texture, shaped (encoders, tiles, views, width)."""
+        width = self.stored.tensors["heads.0.weight"].shape[1] + TEXTURE_WIDTH
         features = np.empty((len(self.config.normalisation), len(tiles), self.viewer.count, width), dtype=np.float32)
         step = self.job_tiles if self.viewer.count > 1 else max(1, len(tiles))  # Views multiply the memory.
         for start in range(0, len(tiles), step):
@@ -130,9 +131,9 @@ class Predictor:
         return features
 
     def answer(self, features: np.ndarray) -> Outputs:
-        columns, embedding = self._heads(features), features[0].mean(axis=1)
+        columns, embedding = self._heads(features), features[0, :, :, :-TEXTURE_WIDTH].mean(axis=1)
         if self._familiarity is not None:
-            columns |= self._familiarity(embedding)
+            columns |= self._familiarity(features)
         return Outputs(pd.DataFrame(columns), embedding)
 
     def _started(self) -> list[Engine]:
@@ -144,7 +145,7 @@ class Predictor:
         return self._engines
 
 
-def _encoder(model: StoredModel, index: int) -> "Encoder":
-    from zoo.models.network import stored_encoder
+def _encoder(model: StoredModel, index: int) -> "WithTexture":
+    from zoo.models.network import WithTexture, stored_encoder
 
-    return stored_encoder(model, index)
+    return WithTexture(stored_encoder(model, index))

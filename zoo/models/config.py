@@ -6,6 +6,8 @@ from typing import Any, Literal
 from zoo.spec import Pooling, Spec, Task, TileSpec
 
 KIND = "network"
+# In prediction, this many numbers on a tile's texture follow its features.
+TEXTURE_WIDTH = 512
 Rgb = tuple[float, float, float]
 
 

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from zoo.errors import ZooError
 from zoo.models.backbones import build_backbone, starting_weights
-from zoo.models.config import Architecture, Normalisation
+from zoo.models.config import TEXTURE_WIDTH, Architecture, Normalisation
+from zoo.models.scaffolding import Scaffolding
 from zoo.models.stored import Arrays, StoredModel
 from zoo.spec import Task
 
@@ -56,12 +57,57 @@ class Encoder(nn.Module):
         return torch.cat([tokens[:, 0], tokens[:, self.backbone.num_prefix_tokens :].mean(1)], dim=1)
 
 
+class WithTexture(nn.Module):
+    """An encoder's features, followed by the channel means of its stages before the last, cut or padded to one width.
+
+    It takes over the encoder, and runs one call at a time.
+    """
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        self.encoder, self._means = encoder, list[Tensor]()
+        self._channels_last = getattr(encoder.backbone, "output_fmt", "NCHW") == "NHWC"
+        modules, width = dict(encoder.backbone.named_modules()), 0
+        for stage in list(getattr(encoder.backbone, "feature_info", ()))[:-1]:
+            # The stem's full-size output is slow to average, so the next stage's input stands in for it.
+            if width < TEXTURE_WIDTH and stage["reduction"] >= 4 and stage["module"] in modules:
+                if not width:
+                    modules[stage["module"]].register_forward_pre_hook(lambda _, inputs: self._keep(inputs[0]))
+                modules[stage["module"]].register_forward_hook(lambda _, __, output: self._keep(output))
+                width += stage["num_chs"]
+
+    def _keep(self, maps: Any) -> None:
+        if isinstance(maps, Tensor) and maps.ndim in (3, 4):
+            self._means.append(maps.mean(1 if maps.ndim == 3 else (1, 2) if self._channels_last else (2, 3)))
+
+    def forward(self, tiles: Tensor) -> Tensor:
+        features = self.encoder(tiles)
+        means, self._means = self._means or [features], []
+        padded = nn.functional.pad(torch.cat(means, dim=1), (0, TEXTURE_WIDTH))
+        return torch.cat([features, padded[:, :TEXTURE_WIDTH]], dim=1)
+
+
 def stored_encoder(model: StoredModel, index: int = 0) -> Encoder:
-    weights = model.part(f"encoders.{index}")
-    if not weights and not (model.config.head_only and model.config.architecture.repository):
+    """Build a bundle's encoder and try it on a tile, so that a config that does not fit fails here, with a reason."""
+    config, weights = model.config, model.part(f"encoders.{index}")
+    fetched = None if weights else starting_weights(config.architecture)
+    if not weights and not (config.head_only and fetched):
         raise ZooError("The model holds no encoder weights, and names none to download. Copy the model again.")
-    with torch.random.fork_rng(devices=[]):  # Building draws random weights; the host's seed is not ours to move.
-        return Encoder(model.config.architecture, model.config.normalisation[index], weights).eval()
+    supplied = fetched.stat().st_size // 2 if fetched else sum(array.size for array in weights.values())
+    unusable = f"The model's {config.architecture.name} cannot be used"
+    try:
+        with Scaffolding(supplied):
+            encoder = Encoder(config.architecture, config.normalisation[index], weights).eval()
+        with torch.no_grad():
+            features = encoder(torch.full((1, config.tile.input_px, config.tile.input_px, 3), 128, dtype=torch.uint8))
+    except ZooError:
+        raise
+    except Exception as error:  # timm checks its arguments in every way, and often not at all.
+        cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+        raise ZooError(f"{unusable} as its config describes it ({cause}). Ask its author for a sound copy.") from error
+    if features.shape != (1, model.tensors["heads.0.weight"].shape[1]) or not features.isfinite().all():
+        raise ZooError(f"{unusable}: its features are NaN, or do not fit its heads. Ask its author for a sound copy.")
+    return encoder
 
 
 class Network(nn.Module):

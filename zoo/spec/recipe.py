@@ -6,6 +6,8 @@ from typing import Any, Literal
 from zoo.spec.cohort import ColumnSpec, LabelSpec, SplitSpec
 from zoo.spec.model import Pooling, Spec, TileSpec
 
+# Ends the name of the task that a second stage answers from its covariates alone.
+BASELINE = "_without_images"
 # How to run a recipe, by its `command`.
 RECIPE_COMMANDS = {
     "train": "zoo train {} --data STORE --out RUN --table TABLE",
@@ -51,7 +53,7 @@ class DataSpec(Spec):
 
 @dataclass(frozen=True)
 class SecondStageSpec(Spec):
-    """A patient's number, `task`, regressed on the network's pooled answers and on `covariates` from the table."""
+    """A patient's `task`, a number or a class, from the network's pooled answers and `covariates` in the table."""
 
     task: str
     covariates: tuple[str, ...] = ()

@@ -13,6 +13,7 @@ from torch.utils.data import Dataset
 
 from zoo.errors import ZooError
 from zoo.images import resize
+from zoo.models.config import TEXTURE_WIDTH
 from zoo.models.views import Viewer
 from zoo.training.augment import Augmenter
 
@@ -67,7 +68,7 @@ class Features:
         return {"path": self.path}  # A worker maps the file itself, instead of being sent a copy.
 
     def __call__(self, rows: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-        return self._array[rows, seeds % self._array.shape[1]].astype(np.float32)
+        return self._array[rows, seeds % self._array.shape[1], :-TEXTURE_WIDTH]
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,12 @@ import numpy as np
 import pandas as pd
 
 from zoo.files import remove
-from zoo.inference.familiarity import Familiarity, limit_for, sample_size
+from zoo.inference.familiarity import SAMPLE_TILES, Familiarity, limit_for, texture
 from zoo.inference.features import store_tiles, write_features
 from zoo.inference.heads import Heads
 from zoo.inference.staining import spread
 from zoo.inference.stream import stream
+from zoo.models.config import TEXTURE_WIDTH
 from zoo.models.seen import remember
 from zoo.models.stored import StoredModel, ensemble
 from zoo.predictions.calibration import calibrate, recalibrated
@@ -52,11 +53,12 @@ class Scorer:
         self._features = None if features is None else np.load(features, mmap_mode="r")
         if self._features is not None and plan.recipe.pooling == "attention":
             bags = (self._bags(job.rows.train), self._bags(job.rows.validation))
-            heads = fit_attention(self._features, *bags, plan.settings.tasks, plan.recipe.seed + job.number)
+            heads = fit_attention(
+                self._features[..., :-TEXTURE_WIDTH], *bags, plan.settings.tasks, plan.recipe.seed + job.number
+            )
             self.model = self.model.with_part("heads.0", heads)
-        width = self.model.tensors["heads.0.weight"].shape[1]
-        sample = spread(self._by_class(job.rows.train), sample_size(width))
-        self._familiarity = Familiarity.fit(np.concatenate([block[0].mean(axis=1) for block in self._encoded(sample)]))
+        sample = spread(self._by_class(job.rows.train), SAMPLE_TILES)
+        self._familiarity = Familiarity.fit(np.concatenate([texture(block) for block in self._encoded(sample)]))
         self.model = self.model.with_part("familiar", self._familiarity.arrays())
 
     def _by_class(self, rows: np.ndarray) -> np.ndarray:
@@ -66,8 +68,12 @@ class Scorer:
 
     def _bags(self, rows: np.ndarray) -> Bags:
         frame, tasks = self.plan.frame.loc[rows], self.plan.settings.tasks
-        groups = list(frame.groupby(["patient", "slide"], dropna=False, observed=True).indices.values())
-        targets = encode_targets(frame.iloc[[group[0] for group in groups]], tasks)
+        # A patient's label may show on only one of their slides.
+        by_patient = all(task.level == "patient" for task in tasks) and frame["patient"].notna().all()
+        keys = ["patient"] if by_patient else ["patient", "slide"]
+        groups = list(frame.groupby(keys, dropna=False, observed=True).indices.values())
+        by_tile = encode_targets(frame, tasks)
+        targets = np.array([np.fmax.reduce(by_tile[group]) for group in groups]).reshape(-1, len(tasks))
         labelled = np.flatnonzero(~np.isnan(targets).all(axis=1))
         return Bags([rows[groups[bag]] for bag in labelled], targets[labelled])
 
@@ -81,7 +87,7 @@ class Scorer:
     def table(self, rows: np.ndarray) -> pd.DataFrame:
         """Return uncalibrated predictions, with unfamiliarity as a raw distance."""
         heads, frame = Heads(self.model), self.plan.frame.loc[rows]
-        blocks = [heads(block) | self._familiarity(block[0].mean(axis=1)) for block in self._encoded(rows)]
+        blocks = [heads(block) | self._familiarity(block) for block in self._encoded(rows)]
         scores = {name: np.concatenate([block[name] for block in blocks]) for name in (blocks[0] if blocks else ())}
         known = frame.filter([*IDS, *PLACE, "group", *(task.truth for task in self.plan.settings.tasks)])
         return known.assign(**scores, fold=self.job.fold, repeat=self.job.repeat)

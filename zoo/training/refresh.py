@@ -9,7 +9,7 @@ from torch.optim.swa_utils import update_bn
 
 from zoo.data.store import TileStore
 from zoo.inference.engines import find_devices
-from zoo.inference.familiarity import Familiarity, limit_for, sample_size
+from zoo.inference.familiarity import SAMPLE_TILES, Familiarity, limit_for, texture
 from zoo.inference.features import store_tiles
 from zoo.inference.predictor import Predictor
 from zoo.inference.staining import spread
@@ -45,11 +45,11 @@ def refreshed(model: StoredModel, store: TileStore, rows: np.ndarray) -> StoredM
 
 def with_new_familiarity(model: StoredModel, store: TileStore) -> StoredModel:
     """Make a site's tiles the familiar ones. The limit comes from a quarter of them that is not stored."""
-    predictor, most = Predictor(model), sample_size(model.tensors["heads.0.weight"].shape[1])
-    rows = spread(store.labelled().sort_values(["patient", "slide"]).index.to_numpy(), most * 4 // 3)
+    predictor = Predictor(model)
+    rows = spread(store.labelled().sort_values(["patient", "slide"]).index.to_numpy(), SAMPLE_TILES * 4 // 3)
     chunks = stream(predictor, store_tiles(predictor, store, rows), total=len(rows), description="Embedding")
-    features = np.concatenate([chunk.outputs.features for chunk in chunks])
-    kept, apart = np.split(features, [len(features) * 3 // 4])
+    textures = np.concatenate([texture(chunk.encoded) for chunk in chunks])
+    kept, apart = np.split(textures, [len(textures) * 3 // 4])
     if not len(kept):
         return model.with_part("familiar", {})
     familiarity = Familiarity.fit(kept)

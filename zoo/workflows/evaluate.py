@@ -18,9 +18,9 @@ from zoo.models.seen import seen_rows
 from zoo.predictions.marks import Marks
 from zoo.predictions.table import PREDICTION_FILES, Predictions, write_predictions
 from zoo.reports.report import REPORT
-from zoo.workflows import second_stage
 from zoo.workflows.outcome import Outcome, scored, write_outcome
 from zoo.workflows.predict import label_settings
+from zoo.workflows.second_stage import SecondStage
 
 
 def evaluate(
@@ -43,7 +43,8 @@ def evaluate(
     cohort = opened.labelled(table)
     seen = pd.Series(seen_rows(model.stored, cohort), cohort.index)
     if labels.where:
-        _, cohort = resolve_labels(cohort, {}, labels.columns, labels.where)
+        # Only the rows: values that were mapped here would be mapped again below.
+        cohort = cohort.loc[resolve_labels(cohort, {}, labels.columns, labels.where)[1].index]
     frame = truth_for(cohort, model.tasks, labels.tasks, labels.columns)
     frame = frame[frame.filter([task.truth for task in model.tasks]).notna().any(axis=1)]
     if frame.empty:
@@ -52,10 +53,10 @@ def evaluate(
             f"column of that name, or name yours with --tasks.{model.tasks[0].name}.column HEADING."
         )
     frame, marks = _unseen(model, opened, frame, seen[frame.index], include_seen)
+    stage = SecondStage.read(model, [frame], labels)
     with output_folder(out, "evaluate", (METRICS, REPORT, *PREDICTION_FILES)) as folder:
         tiles = predicted(model, store_source(model, opened, frame))
-        predictions = Predictions(tiles, model.tasks, model.pooling, model.checksum, marks)
-        predictions = second_stage.applied(model, predictions, frame, labels)
+        predictions = stage.added_to(Predictions(tiles, model.tasks, model.pooling, model.checksum, marks))
         metrics, sections = scored(predictions, labels.edition)
         remove(folder / METRICS)
         write_predictions(folder, predictions)

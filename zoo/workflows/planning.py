@@ -71,12 +71,14 @@ def check_recipe(recipe: Recipe) -> None:
 def make_plan(recipe: Recipe, store: TileStore, folder: Path, table: PathLike | None, init: PathLike | None) -> Plan:
     """Return the plan of a new run, or of the folder's own run if this is the same one."""
     start = StoredModel.open(init := locate(init).resolve()) if init else None
-    tasks, cohort = _labels(recipe, store.labelled(table), start)
+    given = store.labelled(table)
+    tasks, cohort = _labels(recipe, given, start)
     check_task_names(tasks)
     if recipe.pooling == "attention" and any(task.level == "tile" for task in tasks):
         raise ZooError("Attention pooling needs labels of whole slides or patients. Choose --pooling mean or median.")
     frame = cohort.filter([*KEPT_COLUMNS, *(task.truth for task in tasks)])
-    frame = frame.assign(**second_stage.inputs(recipe, cohort, tasks)) if recipe.second_stage else frame
+    if recipe.second_stage:
+        frame = frame.assign(**second_stage.inputs(recipe, given.loc[cohort.index], tasks))
     places = {"store": str(store.folder.resolve()), "init": str(init) if init else None}
     identity = {"store_fingerprint": store.fingerprint, "init_checksum": start.checksum if start else None}
     if (folder / MANIFEST).exists() and any(chain(folder.glob("folds/*/finished.json"), folder.rglob("*.ckpt"))):
@@ -88,6 +90,8 @@ def make_plan(recipe: Recipe, store: TileStore, folder: Path, table: PathLike | 
         return replace(plan, settings=replace(earlier, recipe=recipe, **places))
     remove(folder / "folds")
     frame, split = _split(recipe, store, frame, tasks, start)
+    if recipe.second_stage:
+        second_stage.check_split(recipe, frame, split)
     tile = tile_of(frame, recipe.tile if start is None else _view_of(start, recipe.tile))
     architecture, normalisation, frozen = _network(recipe, tile, start)
     stain = start.config.stain if start else None

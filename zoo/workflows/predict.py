@@ -9,7 +9,9 @@ from typing import Any
 import pandas as pd
 
 from zoo.data.cohort import read_cohort
+from zoo.data.join import folded
 from zoo.data.labels import truth_for
+from zoo.data.slide_inputs import TABLE_SUFFIXES
 from zoo.data.sources import expand
 from zoo.errors import ZooError, listing
 from zoo.files import PathLike, output_folder
@@ -21,6 +23,7 @@ from zoo.predictions.table import PREDICTION_FILES, Predictions, write_predictio
 from zoo.progress import say
 from zoo.recipe import load_recipe, validated
 from zoo.spec.recipe import Recipe
+from zoo.workflows.conflicts import who_conflicts
 from zoo.workflows.predict_slides import SLIDE_OUTPUTS, predict_slides, slide_table
 
 Inputs = PathLike | Sequence[PathLike]
@@ -48,6 +51,9 @@ class Predicted:
             )
             if odd := [f"{name} ({share:.0%} of tiles)" for name, share in shares.items() if share > UNFAMILIAR_SHARE]:
                 lines.append(f"Unlike the training data, so treat their answers with care: {listing(odd, 5)}.")
+        if (conflicts := who_conflicts(self.predictions)) and len(conflicts.cases):
+            pairs = zip(conflicts.ids, conflicts.cases["contradiction"], strict=True)
+            lines.append(f"{conflicts} Treat these with care: {listing((f'{id_} ({why})' for id_, why in pairs), 5)}.")
         return "\n".join([*lines, f"Predicted {len(tiles):,} tiles: {self.folder}"])
 
 
@@ -89,21 +95,29 @@ def predict(
     sources, labels = open_sources(model, input_paths(others), table), label_settings(model)
     notes = [note for source in sources for note in scale_notes(model, source.frame)]
     marks = Marks(model.marks.synthetic or any(source.synthetic for source in sources), notes=tuple(notes))
+    stage = None
+    if model.config.second_stage:
+        from zoo.workflows.second_stage import SecondStage
+
+        lists = [path for path in paths if path.suffix.lower() in TABLE_SUFFIXES and path.is_file()]
+        cohorts = [_about(slides, read_cohort(path)) for path in [*lists, *filter(None, [table])] if len(slides)]
+        stage = SecondStage.read(model, [*cohorts, *(source.frame for source in sources)], labels, strict=False)
     with output_folder(out, "predict", (*PREDICTION_FILES, *SLIDE_OUTPUTS)) as folder:
         tables = [predicted(model, _with_truth(model, source, labels)) for source in sources]
         results = predict_slides(model, slides, folder)
         tables += [results.tiles] if len(results.tiles) or not tables else []
         tiles = pd.concat(tables, ignore_index=True)
         predictions = Predictions(tiles, model.tasks, model.pooling, model.checksum, marks)
-        if model.config.second_stage:
-            from zoo.workflows import second_stage
-
-            cohort = pd.concat(
-                [slides, *(source.frame for source in sources), *map(read_cohort, filter(None, [table]))]
-            )
-            predictions = second_stage.applied(model, predictions, cohort.reset_index(drop=True), labels)
+        predictions = stage.added_to(predictions) if stage else predictions
         write_predictions(folder, predictions, parquet=parquet, slides=results.slides)
     return Predicted(folder, predictions, results.failed)
+
+
+def _about(slides: pd.DataFrame, cohort: pd.DataFrame) -> pd.DataFrame:
+    """Return a table's rows on the slides' patients, with their ids as the slides spell them."""
+    spelt = dict(zip(folded(slides["patient"].dropna()), slides["patient"].dropna(), strict=True))
+    patients = folded(cohort.reindex(columns=["patient"])["patient"]).map(spelt)
+    return cohort.assign(patient=patients)[patients.notna()]
 
 
 def _expanded(paths: Sequence[Path]) -> list[Path]:
