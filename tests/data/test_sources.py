@@ -43,8 +43,10 @@ def test_a_path_is_only_a_path_and_a_pickle_is_never_loaded(tmp_path, monkeypatc
 def test_a_shard_cut_anywhere_is_named(tmp_path, length):
     shard = write_tar(tmp_path / "cut.tar", {"a.png": bytes([1]) * 1000, "b.png": bytes([1]) * 1000})
     shard.write_bytes(shard.read_bytes()[:length])
+    keys = []
     with pytest.raises(ZooError, match=r"cut\.tar is truncated"):
-        list(stream_shard(shard))
+        keys.extend(key for key, _, _ in stream_shard(shard))
+    assert keys == ["a", "b"][: length // 1536]  # Every whole image comes first.
 
 
 def test_a_shard_whose_download_left_a_hole_is_named(tmp_path):

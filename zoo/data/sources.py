@@ -102,20 +102,29 @@ def read_samples(path: PathLike) -> Iterator[Sample]:
 
 def _grouped(path: Path) -> Iterator[Sample]:
     sample = None
-    for key, suffix, offset, data in _members(path):
-        if sample is not None and (key != sample.key or (suffix in IMAGE_SUFFIXES and sample.image is not None)):
+    try:
+        for key, suffix, offset, data in _members(path):
+            if sample is not None and (key != sample.key or (suffix in IMAGE_SUFFIXES and sample.image is not None)):
+                yield sample
+                sample = None
+            sample = sample or Sample(key)
+            if suffix in IMAGE_SUFFIXES:
+                sample.image, sample.offset = data, offset
+            else:
+                sample.extras[suffix[1:]] = _parsed(path, key + suffix, data)
+    except ZooError:
+        if sample is not None and sample.image is not None:  # The last whole image before the damage.
             yield sample
-            sample = None
-        sample = sample or Sample(key)
-        if suffix in IMAGE_SUFFIXES:
-            sample.image, sample.offset = data, offset
-            continue
-        try:
-            sample.extras[suffix[1:]] = json.loads(data) if suffix == ".json" else data.decode().strip()
-        except (ValueError, RecursionError) as error:
-            raise ZooError(f"{path}: {key}{suffix} is damaged ({error}). Download or write the shard again.") from error
+        raise
     if sample is not None:
         yield sample
+
+
+def _parsed(path: Path, name: str, data: bytes) -> Any:
+    try:
+        return json.loads(data) if name.endswith(".json") else data.decode().strip()
+    except (ValueError, RecursionError) as error:
+        raise ZooError(f"{path}: {name} is damaged ({error}). Download or write the shard again.") from error
 
 
 def _is_hidden(name: str) -> bool:
