@@ -10,7 +10,7 @@ from zoo.errors import ZooError
 from zoo.ihc.readings import NEGATIVE, POSITIVE
 from zoo.ihc.superpixels import region_areas
 from zoo.images import UnreadableImage, decode
-from zoo.slides.annotations import read_annotations
+from zoo.slides.annotations import regions_on
 from zoo.slides.reader import Box, Slide
 
 TUMOUR = {"tumor", "tumour", "lymphoma", "dlbcl"}
@@ -30,7 +30,7 @@ class Outlines:
     def __init__(self, slide: Slide, annotations: str | None = None, mask: str | None = None) -> None:
         self._size = slide.size
         self._mask = read_mask(Path(mask), slide.size) if mask else None
-        drawn = read_annotations(annotations, slide.bounds[:2]) if annotations else []
+        drawn = regions_on(slide, annotations) if annotations else []
         drawn.sort(key=lambda region: -region.geometry.area)  # The smaller of two that overlap is painted last.
         self._geometries = [region.geometry for region in drawn]
         self._classes = [(region.label or "tumour").lower() for region in drawn]
