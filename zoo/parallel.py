@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -22,7 +23,7 @@ def ordered_map(work: Callable[[Item], Result], items: Iterable[Item], threads: 
     pool = ThreadPoolExecutor(threads)
     try:
         for item in items:
-            pending.append(pool.submit(work, item))
+            pending.append(pool.submit(copy_context().run, work, item))  # So that `quiet` reaches the threads.
             if len(pending) >= 2 * threads:
                 yield pending.popleft().result()
         while pending:

@@ -31,6 +31,10 @@ def quiet(on: bool = True) -> Iterator[None]:
         yield
 
 
+def is_quiet() -> bool:
+    return _quiet.get()
+
+
 def say(message: str) -> None:
     if not _quiet.get():
         print(message, file=sys.stderr, flush=True)

@@ -60,7 +60,7 @@ def load_as(
             if not isinstance(section.get(parent), dict):
                 section[parent] = {}
             section = section[parent]
-        section[leaf] = _parse(value, f"--{key}") if isinstance(value, str) and leaf not in PROSE else value
+        section[leaf] = parse_yaml(value, f"--{key}") if isinstance(value, str) and leaf not in PROSE else value
     for *parents, leaf in FREE_FORM:
         section = settings.get(parents[0]) if parents else settings  # type: ignore[assignment]
         if isinstance(section, dict) and leaf in section:
@@ -80,7 +80,7 @@ def read_settings(source: PathLike, _seen: tuple[Path, ...] = ()) -> dict[str, A
         raise ZooError(f"{path} extends itself. Remove one of the extends lines.")
     if path.stat().st_size > MAX_RECIPE_BYTES:
         raise ZooError(f"{path} is past the limit of 1 MB for a recipe. Is it the right file?")
-    settings = _parse(path.read_bytes(), str(path))
+    settings = parse_yaml(path.read_bytes(), str(path))
     if not isinstance(settings, dict):
         raise ZooError(f"{path} is not a recipe: it should hold YAML lines such as 'extends: resnet18'.")
     base = read_settings(str(settings.pop("extends")), (*_seen, path.resolve())) if "extends" in settings else {}
@@ -119,7 +119,7 @@ def _explain(schema: type, problem: Any) -> str:
     return f"unknown key {key}. {suggestion(str(problem['loc'][-1]), (f.name for f in dataclasses.fields(section)))}"
 
 
-def _parse(text: str | bytes, origin: str) -> Any:
+def parse_yaml(text: str | bytes, origin: str) -> Any:
     try:
         return yaml.load(text, TextLoader)
     except (yaml.YAMLError, RecursionError) as error:

@@ -70,9 +70,10 @@ def test_a_truncated_or_altered_file_is_refused(folder, name, spoil, message):
         zoo.load(folder)
 
 
-def test_a_config_with_windows_line_endings_still_loads(folder, model):
+def test_a_config_with_windows_line_endings_still_loads(folder):
+    before = zoo.load(folder).checksum
     (folder / "config.json").write_bytes((folder / "config.json").read_bytes().replace(b"\n", b"\r\n"))
-    assert zoo.load(folder).checksum == model.checksum
+    assert zoo.load(folder).checksum == before
 
 
 def test_a_newer_format_asks_for_an_upgrade_whatever_its_checksum(folder):
@@ -153,7 +154,9 @@ def test_a_hostile_config_with_a_valid_checksum_is_refused(folder, key, value, m
 def test_a_missing_or_misshapen_tensor_is_named(model, tmp_path, name, change, message):
     tensors = {key: array for key, array in model.tensors.items() if key != name}
     tensors |= {name: np.ascontiguousarray(change(model.tensors.get(name)))} if change else {}
-    write_bundle(tmp_path / "m", "network", as_plain(model.config), {"model.safetensors": safetensors.numpy.save(tensors)})
+    write_bundle(
+        tmp_path / "m", "network", as_plain(model.config), {"model.safetensors": safetensors.numpy.save(tensors)}
+    )
     with pytest.raises(ZooError, match=message):
         predicted(tmp_path / "m")
 

@@ -14,9 +14,6 @@ from zoo.files import read_json
 from zoo.models.config import Architecture, Normalisation
 from zoo.models.hub import HUB_PREFIX, fetch, split_name
 
-# timm reads a .bin with torch's weights-only loader; several pathology encoders are published in no other form.
-WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
-
 _SWIGLU = {"mlp_layer": "swiglu_packed", "act_layer": "silu"}
 _GIANT = {"img_size": 224, "init_values": 1e-5}
 _H_OPTIMUS = Normalisation((0.707223, 0.578729, 0.703617), (0.211883, 0.230117, 0.177517))
@@ -89,7 +86,7 @@ def describe(
         return replace(architecture, licence=None), normalisation
     if not repository:
         raise ZooError(f"{name} has no published weights. Name another backbone, or set --model.pretrained false.")
-    commit = fetch(repository, WEIGHT_FILES, revision).parent.name
+    commit = _weights(repository, revision).parent.name
     return replace(architecture, repository=repository, revision=commit), normalisation
 
 
@@ -111,7 +108,16 @@ def _from_config(name: str, config: Mapping[str, Any]) -> tuple[Architecture, No
 
 
 def starting_weights(architecture: Architecture) -> Path | None:
-    return fetch(architecture.repository, WEIGHT_FILES, architecture.revision) if architecture.repository else None
+    return _weights(architecture.repository, architecture.revision) if architecture.repository else None
+
+
+def _weights(repository: str, revision: str | None) -> Path:
+    """A .bin is a pickle, and a stranger's bundle may name any repository, so only the known encoders' are taken.
+
+    Several are published in no other form. timm reads them with torch's weights-only loader.
+    """
+    known = repository.lower() in map(str.lower, FOUNDATION)
+    return fetch(repository, ["model.safetensors", *["pytorch_model.bin"] * known], revision)
 
 
 def build_backbone(architecture: Architecture, weights: Path | None = None) -> nn.Module:

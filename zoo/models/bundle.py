@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,8 @@ FORMAT_VERSION = 1
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 CARD = "README.md"
+FILE_NAME = re.compile(r"\w[\w.-]{0,100}\.safetensors", re.ASCII)
+MAX_CONFIG_BYTES = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -42,9 +45,29 @@ def write_bundle(folder: Path, kind: str, config: Mapping[str, Any], files: Mapp
 def read_bundle(folder: PathLike, kind: str | None = None) -> Bundle:
     """Open a bundle, refusing one that is newer, truncated, altered or not of `kind`."""
     folder = Path(folder)
+    stored = _read_config(folder)
+    for name, digest in stored["files"].items():
+        if not (folder / name).is_file():
+            raise ZooError(f"{folder} lacks its file {name}. Copy or download the model again.")
+        with (folder / name).open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != digest:
+                raise ZooError(f"{folder / name} is truncated or altered: it fails its checksum. Copy it again.")
+    if kind is not None and stored.get("kind") != kind:
+        raise ZooError(f"{folder} holds a model of kind {stored.get('kind')}, and this command needs kind {kind}.")
+    return _bundle(folder, stored)
+
+
+def read_manifest(folder: Path) -> Bundle:
+    """Verify the config alone, to learn what a bundle is and which files it needs."""
+    return _bundle(folder, _read_config(folder))
+
+
+def _read_config(folder: Path) -> dict[str, Any]:
     if not (folder / CONFIG).is_file():
         hint = f"Did you mean {folder / 'model'}?" if (folder / "model" / CONFIG).is_file() else "Name a run's model/."
         raise ZooError(f"{folder} is not a model: it has no {CONFIG}. {hint}")
+    if (folder / CONFIG).stat().st_size > MAX_CONFIG_BYTES:
+        raise ZooError(f"{folder / CONFIG} is past the limit of 50 MB for a model's config. Is it the right folder?")
     stored = read_json(folder / CONFIG)
     if not isinstance(stored, dict) or not isinstance(stored.get("format_version"), int):
         raise ZooError(f"{folder} is not a zoo model: its {CONFIG} has no format_version. Name a run's model/.")
@@ -55,15 +78,12 @@ def read_bundle(folder: PathLike, kind: str | None = None) -> Bundle:
         )
     if stored.get("checksum") != _checksum(stored) or not isinstance(stored.get("files"), dict):
         raise ZooError(f"{folder / CONFIG} was altered: it fails its checksum. Copy or download the model again.")
-    for name, digest in stored["files"].items():
-        if Path(name).name != name or not (folder / name).is_file():
-            raise ZooError(f"{folder} lacks its file {name}. Copy or download the model again.")
-        with (folder / name).open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != digest:
-                raise ZooError(f"{folder / name} is truncated or altered: it fails its checksum. Copy it again.")
-    if kind is not None and stored.get("kind") != kind:
-        raise ZooError(f"{folder} holds a model of kind {stored.get('kind')}, and this command needs kind {kind}.")
-    return _bundle(folder, stored)
+    if strays := [name for name in stored["files"] if not FILE_NAME.fullmatch(name)]:
+        raise ZooError(
+            f"{folder / CONFIG} lists {strays[0]!r}, and a model holds only .safetensors files, beside its config. "
+            "Ask its author for a sound copy."
+        )
+    return stored
 
 
 def _checksum(stored: Mapping[str, Any]) -> str:

@@ -17,6 +17,8 @@ from zoo.errors import ZooError
 from zoo.files import PathLike
 from zoo.models.bundle import CONFIG, WEIGHTS, read_bundle, write_bundle
 from zoo.models.config import KIND, ModelConfig
+from zoo.models.soundness import faults
+from zoo.predictions.table import check_task_names
 from zoo.recipe import as_plain, validated
 
 Arrays = Mapping[str, np.ndarray]
@@ -39,12 +41,15 @@ class StoredModel:
     def open(cls, folder: PathLike) -> "StoredModel":
         bundle = read_bundle(folder, KIND)
         config = validated(ModelConfig, bundle.config, str(bundle.folder / CONFIG))
+        check_task_names(config.tasks)
         if WEIGHTS not in bundle.files:
             raise ZooError(f"{bundle.folder / CONFIG} does not list {WEIGHTS}. Copy or download the model again.")
         try:
             tensors = safetensors.numpy.load_file(bundle.folder / WEIGHTS)
-        except safetensors.SafetensorError as error:
+        except (safetensors.SafetensorError, TypeError, AttributeError) as error:  # NumPy lacks some dtypes.
             raise ZooError(f"{bundle.folder / WEIGHTS} cannot be read ({error}). Copy the model again.") from error
+        if fault := next(faults(config, tensors), None):
+            raise ZooError(f"{bundle.folder} cannot be used: {fault}. Ask its author for a sound copy.")
         extras = {name: (bundle.folder / name).read_bytes() for name in bundle.files if name != WEIGHTS}
         return cls(config, tensors, extras, bundle.checksum)
 
@@ -79,6 +84,8 @@ class StoredModel:
 def ensemble(models: Sequence[StoredModel]) -> StoredModel:
     """Join single models of one recipe. Heads on the same frozen encoder share it, and so cost one pass."""
     first = models[0]
+    if len(models) == 1:
+        return first
     encoder = first.part("encoders.0")
     shared = all(
         model.config.normalisation == first.config.normalisation
