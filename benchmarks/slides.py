@@ -10,11 +10,13 @@ import argparse
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import sysconfig
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -34,6 +36,7 @@ PEERS = {
     "wsinfer": ("WSInfer 0.6.1", ["wsinfer==0.6.1", "zarr<3"]),
     "tiatoolbox": ("TIAToolbox 2.1.3", ["tiatoolbox==2.1.3"]),
 }
+SLOWEST_RATE = 15  # Tiles per second, below which a peer is taken to have hung.
 CHARM = TileSpec(1000, 0.25, overlap=0.5)
 CASES: dict[str, tuple[TileSpec, Codec]] = {
     "224": (TileSpec(224, 0.5), "jpeg"),
@@ -96,22 +99,45 @@ def model_of(tile: TileSpec, folder: Path) -> Path:
     return folder
 
 
-def call(*command: object) -> float:
-    """Run a command, and return the seconds that it took."""
-    start = time.perf_counter()
-    with tempfile.TemporaryFile("w+") as log:  # Not a pipe, which a stray loader worker would hold open.
-        if subprocess.run([str(word) for word in command], env=ENVIRONMENT, stdout=log, stderr=log).returncode:
+class Failed(Exception):
+    pass
+
+
+def call(*command: object, limit_s: float | None = None) -> float:
+    """Run a command, and return the seconds that it took. None of its loader workers outlives it."""
+    with tempfile.TemporaryFile("w+") as log:
+        start = time.perf_counter()
+        process = subprocess.Popen([*map(str, command)], env=ENVIRONMENT, stdout=log, stderr=log, process_group=0)
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(limit_s)
+            seconds = time.perf_counter() - start
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+        if process.wait():
             log.seek(0)
-            raise SystemExit(f"{command[0]} failed:\n{log.read()[-3000:]}")
-    return time.perf_counter() - start
+            raise Failed(f"{command[0]} ended with {process.returncode} after {seconds:.0f} s:\n{log.read()[-2000:]}")
+    return seconds
 
 
-def measure(tool: str, jobs: list[dict[str, Any]], repeats: int, scratch: Path) -> dict[str, Any]:
+def measure(
+    tool: str, jobs: list[dict[str, Any]], repeats: int, scratch: Path, limit_s: float | None = None
+) -> dict[str, Any]:
     python = sys.executable if tool == "zoo" else installed(tool)
     say(f"Timing {tool}: {', '.join(job['case'] for job in jobs)}.")
     start = time.time()
     # -P keeps this folder, whose files are named like libraries' modules, off the tool's path.
-    call(python, "-P", HERE / "slides_peers.py", tool, json.dumps(jobs), repeats, scratch / "result.json")
+    call(
+        python,
+        "-P",
+        HERE / "slides_peers.py",
+        tool,
+        json.dumps(jobs),
+        repeats,
+        scratch / "result.json",
+        limit_s=limit_s,
+    )
     results = json.loads((scratch / "result.json").read_text())
     results[jobs[0]["case"]]["cold_s"] = results.pop("first_table_at") - start
     return results
@@ -157,15 +183,18 @@ def main() -> None:
                 first_s.append(call(*command, scratch / f"first-{case}"))
             ours |= measure("zoo", jobs[-1:], args.repeats, scratch)
             ours[case]["cold_s"] = call(*command, scratch / f"cold-{case}")
-        theirs = {
-            peer: measure(peer, jobs if args.every_peer or peer == args.peers[0] else jobs[:1], args.repeats, scratch)
-            for peer in args.peers
-        }
+        theirs: dict[str, dict[str, Any]] = {peer: {} for peer in args.peers}
+        for peer in args.peers:
+            share = jobs if args.every_peer or peer == args.peers[0] else jobs[:1]
+            limit_s = 60 + (1 + 2 * args.repeats * len(share)) * args.tiles / SLOWEST_RATE
+            try:
+                theirs[peer] = measure(peer, share, args.repeats, scratch, limit_s)
+            except Failed as error:
+                say(str(error))
 
     cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    print(
-        f"{cpu[0] if cpu else 'Unknown CPU'}, {cores()} cores, load {load:.1f} at the start. ResNet-18 on a synthetic 40x slide.\n"
-    )
+    machine = f"{cpu[0] if cpu else 'Unknown CPU'}, {cores()} cores, load {load:.1f} at the start"
+    print(f"{machine}. ResNet-18 on a synthetic 40x slide.\n")
     print(
         "| Tiles | Tool | Count | Warm, tiles/s | zoo's lead | Network alone, tiles/s (share reached) "
         "| Cold command, s | Peak MB (beyond the model) |\n|---|---|--:|--:|--:|--:|--:|--:|"
@@ -178,6 +207,9 @@ def main() -> None:
     print(
         f"\nzoo's cold command also draws the heatmap. Its first ever, which converts the network: {first_s[0]:.1f} s."
     )
+    print("Memory is the main process's, without the peers' loader workers.")
+    if failed := [peer for peer, results in theirs.items() if not results]:
+        raise SystemExit(f"No result for {', '.join(failed)}: see above.")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 """Pick out the slides among a command's inputs, and give each its ids."""
 
 import os
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,6 @@ import pandas as pd
 from PIL import Image
 
 from zoo.data.cohort import has_ids, read_cohort
-from zoo.data.join import folded
 from zoo.data.sources import is_image, walk
 from zoo.data.store import is_store
 from zoo.errors import ZooError, listing
@@ -101,8 +101,8 @@ class _Listed:
             if "path" in row:
                 self._by_path.setdefault(os.path.realpath(row["path"]), []).append(row)
                 names.append((row, Path(row["path"]).name))
-        for (row, _), name in zip(names, _folded(name for _, name in names), strict=True):
-            self._by_name.setdefault(name, []).append(row)
+        for row, name in names:
+            self._by_name.setdefault(_folded(name), []).append(row)
         self.has_pixel_sizes = has_ids(frame, "mpp")
 
     def has_path(self, path: str) -> bool:
@@ -111,14 +111,14 @@ class _Listed:
     def about(self, path: str) -> Row:
         rows = self._by_path.get(os.path.realpath(path), []) if self._by_path else []
         if not rows and self._by_name:
-            named = [row for name in _folded([Path(path).name, Path(path).stem]) for row in self._by_name.get(name, [])]
+            named = [row for name in (Path(path).name, Path(path).stem) for row in self._by_name.get(_folded(name), [])]
             # A row that points to another file is about that file, whatever its name.
             rows = [row for row in named if "path" not in row or not Path(row["path"]).exists()]
         return _agreed(rows, path, self._table) | {"path": path}
 
 
-def _folded(names: Iterable[str]) -> list[str]:
-    return folded(pd.Series(list(names), dtype="str")).tolist()
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).lower()
 
 
 def _agreed(rows: list[Row], path: str, origin: object) -> Row:

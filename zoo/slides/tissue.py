@@ -53,7 +53,9 @@ def classify(pixels: np.ndarray, mpp: float) -> tuple[np.ndarray, np.ndarray]:
     texture = cv2.blur(cv2.morphologyEx(green, cv2.MORPH_GRADIENT, _NEAR), gap.shape)
     glass = _glass_colour(pixels, texture)
     # What each channel absorbs. Stains absorb unevenly; shadows, dust and the coverslip's edge are grey.
-    absorbed = [cv2.subtract(level, channel) for level, channel in zip(glass, (red, green, blue), strict=True)]
+    absorbed = [
+        cv2.subtract(np.full_like(red, glass[index]), channel) for index, channel in enumerate((red, green, blue))
+    ]
     most = cv2.max(cv2.max(absorbed[0], absorbed[1]), absorbed[2])
     colour = most - cv2.min(cv2.min(absorbed[0], absorbed[1]), absorbed[2])
     tint = cv2.blur(colour, gap.shape)
@@ -97,7 +99,7 @@ def _pen(red: np.ndarray, green: np.ndarray, blue: np.ndarray, stained: np.ndarr
         return pen.view(bool)
     is_cold = (times(green, 1, 6) > red) & (red < 200)
     is_scarlet = (cv2.subtract(red, blue) > times(cv2.subtract(blue, green), 3, 20)) & is_not_brown
-    edges = (is_cold | is_scarlet | (brightest < 100)).view(np.uint8) | pen
+    edges = (is_cold | is_scarlet | (brightest < 100) | (pen > 0)).view(np.uint8)
     for _ in range(min(32, round(_PEN_EDGE_UM / mpp))):
         pen = cv2.dilate(pen, _NEAR) & edges
     return cv2.dilate(pen, _NEAR).view(bool)
