@@ -12,13 +12,15 @@ from typing import Any
 
 from braceexpand import braceexpand
 
-from zoo.errors import ZooError
+from zoo.errors import ZooError, listing
 from zoo.files import PathLike
 from zoo.images import IMAGE_SUFFIXES
 
 MAX_PATTERN_FILES = 100_000
 MAX_TILE_BYTES = 512_000_000
 STORE_SIGNS = frozenset({"store.json", ".zoo-pack", ".zoo-tile"})
+JSON_COLUMNS: dict[str, type] = dict.fromkeys(("name", "patient", "slide", "site", "label"), str) | {"mpp": float}
+JSON_COLUMNS |= dict.fromkeys(("x", "y", "width", "height"), int)
 COMPRESSED_SHARDS = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 
 
@@ -98,6 +100,24 @@ def read_samples(path: PathLike) -> Iterator[Sample]:
     """
     # A lone JSON file describes the shard, not a tile.
     return (sample for sample in _grouped(Path(path)) if sample.image is not None or "cls" in sample.extras)
+
+
+def stated(shard: Path, sample: Sample, classes: dict[str, str]) -> dict[str, Any]:
+    """Return what a sample's `.json` and `.cls` say of it."""
+    columns: dict[str, Any] = {}
+    if isinstance(facts := sample.extras.get("json"), dict):
+        try:
+            columns = {key: kind(facts[key]) for key, kind in JSON_COLUMNS.items() if facts.get(key) not in (None, "")}
+        except (TypeError, ValueError, OverflowError) as error:
+            raise ZooError(f"{shard}: {sample.key}.json needs numbers for x, y, width, height and mpp.") from error
+    if label := sample.extras.get("cls"):
+        if classes and label not in classes:
+            raise ZooError(
+                f"{shard}: {sample.key} has class {label}, and class_map.json knows only "
+                f"{listing(classes.values(), 20)}. Use the class_map.json that came with these shards."
+            )
+        columns["label"] = classes[label] if classes else columns.get("label", label)
+    return columns
 
 
 def _grouped(path: Path) -> Iterator[Sample]:

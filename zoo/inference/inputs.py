@@ -11,16 +11,17 @@ import pandas as pd
 
 from zoo.data.cohort import read_cohort
 from zoo.data.join import join
-from zoo.data.layouts import survey
-from zoo.data.sources import stream_shard
+from zoo.data.layouts import class_map, survey
+from zoo.data.sources import read_samples, stated, stream_shard
 from zoo.data.store import TileStore, is_store, is_unfinished_store
+from zoo.errors import ZooError
 from zoo.files import PathLike
 from zoo.images import decode
 from zoo.inference.features import store_tiles
 from zoo.inference.predictor import Predictor
 from zoo.inference.stream import Chunk, Tile, file_tile, stream
 from zoo.predictions.table import IDS, PLACE
-from zoo.progress import say
+from zoo.progress import say, track
 
 # Fields of view further apart than this show a network other structures than it learnt.
 OTHER_SCALE = 1.3
@@ -45,11 +46,14 @@ def open_sources(model: Predictor, inputs: Sequence[Path], table: PathLike | Non
     sources = [store_source(model, store, store.labelled(table)) for store in map(TileStore.open, stores)]
     if not (loose := [path for path in inputs if path not in stores]):
         return sources
-    layout = survey(loose, class_level=0)
-    files = layout.images.reindex(columns=["name", "path"])
-    # Keys come first so that a table can be joined, and a damaged shard is named before any compute is spent.
-    keys = [key for shard in layout.shards for key, _, _ in stream_shard(shard)]
-    frame = pd.DataFrame({"name": pd.Series([*files["name"], *keys], dtype="str")})
+    try:
+        layout = survey(loose)
+    except ZooError:  # Prediction can do without knowing which folders are classes.
+        layout = survey(loose, class_level=0)
+    files = layout.images.reindex(columns=["name", "path", "label"])
+    # Shards are listed first so that a table can be joined, and a damaged one is named before any compute is spent.
+    listed = [_listed(shard, layout.folders) for shard in track(layout.shards, "Listing shards")]
+    frame = pd.concat([files[["name", "label"]].astype("str"), *listed], ignore_index=True)
     frame = frame if table is None else join(frame, read_cohort(table))
 
     def tiles() -> Iterator[Tile]:
@@ -59,6 +63,11 @@ def open_sources(model: Predictor, inputs: Sequence[Path], table: PathLike | Non
 
     synthetic = any((f / "SYNTHETIC.txt").is_file() for folder in layout.folders for f in (folder, folder.parent))
     return [*sources, Source(frame, tiles(), synthetic)]
+
+
+def _listed(shard: Path, folders: Sequence[Path]) -> pd.DataFrame:
+    classes = class_map(shard, folders)
+    return pd.DataFrame([{"name": sample.key} | stated(shard, sample, classes) for sample in read_samples(shard)])
 
 
 def batches(model: Predictor, source: Source, description: str = "Predicting") -> Iterator[tuple[pd.DataFrame, Chunk]]:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from lightning.pytorch.plugins.environments import ClusterEnvironment
 
+from zoo.errors import ZooError
 from zoo.files import remove, write_json
 from zoo.images import resize
 from zoo.inference.engines import Precision
@@ -72,7 +73,7 @@ def run_predictor(plan: Plan, model: StoredModel) -> Predictor:
 def frozen_features(plan: Plan) -> Path | None:
     """Return the cached features of the whole store, where every epoch and fold would compute the same ones."""
     recipe = plan.recipe
-    if recipe.data.augment or recipe.tile.crops or recipe.normalise == "dataset" or not plan.settings.frozen:
+    if recipe.data.augment or recipe.normalise == "dataset" or not plan.settings.frozen:
         return None
     return cached_features(run_predictor(plan, stored(plan, build_module(plan))), plan.store)
 
@@ -90,6 +91,8 @@ def fit_on_all_devices(plan: Plan, features: Path | None, cluster: ClusterEnviro
     """Train what is left of a saved plan: in this process, unless it takes several and nothing has started them."""
     if not plan.unfinished():
         return
+    if cluster is None and plan.recipe.trainer.get("num_nodes", 1) != 1:
+        raise ZooError("Several nodes need a launcher. Start this command on each with torchrun or srun.")
     if cluster is None and (count := device_count(plan.recipe.trainer)) > 1:
         ranks.run_ranks(plan.folder, count)
     else:

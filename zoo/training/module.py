@@ -86,6 +86,8 @@ class MultitaskModule(lightning.LightningModule):
         self.norm = nn.BatchNorm1d(self.encoder.width, affine=False, momentum=None) if head_norm else None
         self.dropout = nn.Dropout(dropout)
         self.head = nn.Linear(self.encoder.width, sum(task.outputs for task in self.tasks))
+        if head_norm:  # On features of unit variance, random weights are noise that a short training never removes.
+            nn.init.zeros_(self.head.weight)
         self._losses = [TaskLoss(task, loss, label_smoothing) for task in self.tasks]
         self._metrics = {
             stage: [TaskMetrics(t, stage != "train") for t in self.tasks] for stage in ("train", "val", "test")

@@ -14,7 +14,7 @@ import pandas as pd
 from zoo.data.cohort import read_cohort
 from zoo.data.join import join, repeats
 from zoo.data.layouts import Layout, class_map, mapping_tables, survey
-from zoo.data.sources import MAX_TILE_BYTES, Sample, read_samples
+from zoo.data.sources import MAX_TILE_BYTES, Sample, read_samples, stated
 from zoo.data.store import TileStore
 from zoo.data.writer import StoreWriter, Tile, as_stored, writing_store
 from zoo.errors import ZooError, listing
@@ -28,8 +28,6 @@ Paths = PathLike | Sequence[PathLike]
 
 SHARD_BYTES = 256_000_000
 TILES_PER_JOB = 32  # Handing a thread one small tile costs as much as decoding it.
-JSON_COLUMNS: dict[str, type] = dict.fromkeys(("name", "patient", "slide", "site", "label"), str) | {"mpp": float}
-JSON_COLUMNS |= dict.fromkeys(("x", "y", "width", "height"), int)
 
 
 @dataclass(frozen=True)
@@ -212,7 +210,7 @@ def _index_shard(
     def read(sample: Sample) -> Tile:
         if sample.image is None:
             raise UnreadableImage("no image stands next to its .cls; write the tar with its members sorted by name")
-        columns = _stated(shard, sample, classes)
+        columns = stated(shard, sample, classes)
         return Tile.of(sample.image, columns.pop("name", sample.key), **columns)
 
     stat = shard.stat()
@@ -224,21 +222,3 @@ def _index_shard(
         writer.index_shard(name, shard, rows, {"unreadable": failed})
     unreadable |= writer.notes(name)["unreadable"]
     return name
-
-
-def _stated(shard: Path, sample: Sample, classes: dict[str, str]) -> dict[str, Any]:
-    """Return what a sample's `.json` and `.cls` say of it."""
-    columns: dict[str, Any] = {}
-    if isinstance(facts := sample.extras.get("json"), dict):
-        try:
-            columns = {key: kind(facts[key]) for key, kind in JSON_COLUMNS.items() if facts.get(key) not in (None, "")}
-        except (TypeError, ValueError, OverflowError) as error:
-            raise ZooError(f"{shard}: {sample.key}.json needs numbers for x, y, width, height and mpp.") from error
-    if label := sample.extras.get("cls"):
-        if classes and label not in classes:
-            raise ZooError(
-                f"{shard}: {sample.key} has class {label}, and class_map.json knows only "
-                f"{listing(classes.values(), 20)}. Use the class_map.json that came with these shards."
-            )
-        columns["label"] = classes[label] if classes else columns.get("label", label)
-    return columns
