@@ -98,7 +98,7 @@ def test_someone_elses_predictions_are_not_replaced(tmp_path, downloads, model):
 
 def test_an_unattended_run_answers_every_patch_that_it_can_name(tmp_path, downloads, model, capsys):
     images = [path.read_bytes() for path in list_images(downloads["2025"] / "validation")]
-    write_shard(tmp_path / "in/a.tar", [("first.jpg", images[0]), ("edge.jpg", images[0]), ("lost.jpg", bytes(50_000))])
+    write_shard(tmp_path / "in/a.tar", [("first.jpg", images[0]), ("lost.jpg", bytes(50_000))])
     (tmp_path / "in/a.tar").write_bytes((tmp_path / "in/a.tar").read_bytes()[:30_000])
     write_shard(tmp_path / "in/deep/b.tar", [(f"x/any{at}.jpg", data) for at, data in enumerate(images)])
     write_shard(tmp_path / "in/deep/c.tar", [("bad.jpg", b"\xff\xd8junk"), ("any0.jpg", images[1])])
@@ -107,13 +107,13 @@ def test_an_unattended_run_answers_every_patch_that_it_can_name(tmp_path, downlo
     predict_unattended(Panel([model], edition, precision="fp32"), tmp_path / "in", tmp_path / "p.csv", edition)
     entry = rows(tmp_path / "p.csv")
     guess, counts = entry.pop("bad"), Counter(entry.values())
-    assert entry.items() >= (sound | {"first": sound["any0"]}).items()
-    assert entry.keys() - sound.keys() <= {"first", "edge", "lost"}
+    assert entry == sound | {"first": sound["any0"]}
     assert counts[guess] == max(counts.values())
     log = capsys.readouterr().err
     assert all(words in log for words in ("a.tar is truncated", "bad in", "any0 occurs again", "commonest"))
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 def test_probabilities_that_are_not_numbers_never_pass_for_the_first_class(tmp_path, downloads, model, monkeypatch):
     loaded = zoo.load(model, precision="fp32")
     encode = loaded.encode
