@@ -68,6 +68,11 @@ def test_every_fault_of_the_slides_is_listed_at_once(tmp_path, capsys):
     assert "7 problems" in capsys.readouterr().out
 
 
+def test_slides_are_opened_though_the_table_has_a_column_called_name(check):
+    checked = check({"Name": ["first", "second"], "path": ["a.svs", "b.ndpi"], "patient": [1, 2]})
+    assert "2 slides missing" in checked.problems[0]
+
+
 def test_ids_that_would_leak_are_problems(check):
     problems = check(
         {"slide": list("aabcde"), "patient": ["p1", "p2", "p3", "P3", None, "p4"]}

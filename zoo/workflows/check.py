@@ -13,6 +13,7 @@ from zoo.errors import ZooError, listing
 from zoo.files import PathLike
 from zoo.progress import quiet, track
 from zoo.recipe import load_recipe
+from zoo.slides.formats import SLIDE_SUFFIXES
 from zoo.spec import SplitSpec, Task
 from zoo.spec.recipe import Recipe
 from zoo.synthetic.tissue import MARKER
@@ -50,6 +51,8 @@ def check(
         raise ZooError(f"--{next(iter(overrides))} is no option of zoo check. To set a recipe's key, add --recipe.")
     settings = None if recipe is None else load_recipe(recipe, overrides)
     cohort, found = read_cohort(table), Findings()
+    if has_ids(cohort, "path") and cohort["path"].str.lower().str.endswith(SLIDE_SUFFIXES).any():
+        cohort = cohort.drop(columns="name", errors="ignore")  # Beside slides, it is no tile's name.
     if not has_ids(cohort, "name"):
         cohort = with_slide_names(cohort)
     counts = {"row": len(cohort)} | ({"tile": cohort["name"].nunique()} if has_ids(cohort, "name") else {})

@@ -49,7 +49,7 @@ def likely_labels(cohort: pd.DataFrame) -> tuple[list[Label], list[str]]:
         spelt = {class_key(value): plain(value) for value in given if not UNKNOWN_LIKE.fullmatch(value)}
         label = None
         if len(spelt) > 1 and not NO_LABEL.fullmatch(column_key(heading)):
-            values = recoded(cohort[heading], lambda value, spelt=spelt: spelt.get(class_key(value)))
+            values = recoded(cohort[heading], {value: spelt.get(class_key(value)) for value in given}.get)
             label = _as_label(heading, values)
         if label:
             labels.append(label)

@@ -10,6 +10,7 @@ from zoo.errors import ZooError, listing
 from zoo.parallel import ordered_map
 from zoo.progress import track
 from zoo.slides.annotations import read_annotations
+from zoo.slides.formats import dicom_series
 from zoo.slides.grid import lay_out
 from zoo.slides.reader import NoPixelSize
 from zoo.spec import TileSpec
@@ -68,7 +69,7 @@ def _examine(listed: ListedSlide, spec: TileSpec | None) -> _Seen:
     seen = _Seen()
     try:
         if listed.path.is_file() and listed.path.stat().st_size:
-            seen.digest = fingerprint(listed.path)
+            seen.digest = dicom_series(listed.path) or fingerprint(listed.path)
         with listed.open() as (slide, regions):
             seen.mpp, seen.classes = slide.mpp, {region.label for region in regions if region.label}
             slide.read(slide.size[0] // 2, slide.size[1] // 2, 1, 1)

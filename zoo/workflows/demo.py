@@ -3,6 +3,7 @@
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from zoo.errors import ZooError
 from zoo.files import PathLike, output_folder
@@ -40,7 +41,7 @@ def demo(out: PathLike = "demo") -> Demo:
         store, new_store, run = folder / "store", folder / "new-store", folder / "run"
 
         def drawn(name: str, patients: int, slide_px: tuple[int, int], seed: int) -> Path:
-            planted = {"signals": ("malignancy", "idh"), "signal_share": 0.6}
+            planted: dict[str, Any] = {"signals": ("malignancy", "idh"), "signal_share": 0.6}
             return make_cohort(
                 folder / name, patients=patients, as_slides=True, slide_px=slide_px, seed=seed, **planted
             )

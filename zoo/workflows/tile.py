@@ -2,10 +2,11 @@
 
 import base64
 import threading
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import pandas as pd
 
@@ -28,7 +29,7 @@ from zoo.workflows.tile_slide import Settings, cut_slide, shard_name
 # The settings, and each slide's shard and rows of the table. Unlike the manifest, it outlives a killed commit.
 LEDGER = "tiling.json"
 LEDGER_FORMAT = 1
-# At a tile's own scale even JPEG's best quality changes 2% of a model's labels. Shrinking averages its noise away.
+# At a tile's own scale even JPEG's best quality changes over 1% of a model's labels. Shrinking averages its noise away.
 JPEG_FROM_SHRINKING = 4
 
 Entries = dict[str, dict[str, Any]]
@@ -182,7 +183,7 @@ def _cut_all(
         return shard, False
 
     shards, reused = {}, 0
-    with closing(ordered_map(cut, slides, at_once)) as results:
+    with closing(cast(Generator, ordered_map(cut, slides, at_once))) as results:
         try:
             for result, listed in zip(track(results, "Tiling slides", len(slides)), slides, strict=True):
                 if isinstance(result, str):
