@@ -77,16 +77,12 @@ def truth_for(
 
     `specs` and `columns` may have been written for another table, so a column under the task's own name serves too.
     """
-
-    def fitted(name: str, spec: ColumnSpec) -> ColumnSpec:
-        return spec if cohort_column(frame, spec.column or name) else replace(spec, column=None)
-
     stated = {}
     for task in tasks:
         spec = (specs or {}).get(task.name) or LabelSpec(derive=task.name if task.name in RULES else None)
-        column = fitted(task.name, spec).column
+        column = _fitted(frame, task.name, spec).column
         stated[task.name] = replace(spec, column=column, classes=task.classes, regression=not task.classes)
-    cohort = _Cohort(frame, {name: fitted(name, spec) for name, spec in (columns or {}).items()}, stated, {})
+    cohort = _Cohort(frame, {name: _fitted(frame, name, spec) for name, spec in (columns or {}).items()}, stated, {})
     cohort, truths = cohort.with_ids(), {}
     for task in tasks:
         try:
@@ -95,6 +91,15 @@ def truth_for(
             continue
         _check_agreement(cohort, task.name, truths[task.truth], task.level)
     return cohort.frame.assign(**truths)
+
+
+def read_column(frame: pd.DataFrame, name: str, columns: Mapping[str, ColumnSpec]) -> Reading:
+    """Return a column that is no label through a recipe's `columns`, as leniently as `truth_for`; else `NoLabels`."""
+    return _Cohort(frame, {name: _fitted(frame, name, columns.get(name, ColumnSpec()))}, {}, {}).read(name)
+
+
+def _fitted(frame: pd.DataFrame, name: str, spec: ColumnSpec) -> ColumnSpec:
+    return spec if cohort_column(frame, spec.column or name) else replace(spec, column=None)
 
 
 @dataclass(frozen=True)
@@ -173,18 +178,21 @@ class _Cohort:
             truth, sources = replace(self, frame=self.frame[inside]).truth(name, replace(spec, where={}))
             return _spread(truth, inside, self.frame.index), sources
         reading, sources = self._unmapped(name, spec)
-        stated = spec.classes or (RULES[spec.derive].classes if spec.derive in RULES and not spec.values else ())
+        derived = RULES[spec.derive].classes if spec.derive in RULES and not spec.values else ()
+        stated = spec.classes or spec.cut_classes or derived
         names = {class_key(value): value for value in stated}
         own = replace(reading, spec=spec, key=f"tasks.{name}")
         if marker := MARKERS.get(spec.column or name):  # WT is wildtype and G4 is 4, where the task speaks of those.
             spoken = {*names, *map(class_key, (*spec.values, *spec.unknown))}
             usual = {value: marker.canonical(value) for value in distinct(own.values) if class_key(value) not in spoken}
             own = replace(own, values=recoded(own.values, lambda v: usual[v] if usual.get(v) in spoken else v))
-        own = own.mapped(lambda value: spec.regression or class_key(value) in names, stated)
+        own = own.mapped(lambda value: spec.regression or bool(spec.cuts) or class_key(value) in names, stated)
         if own.values.isna().all():
             raise NoLabels(f"{self.origin} has no labels for the task {name} in {listing(sources)}.")
         if spec.regression:
             return numbers(own.values, self.origin), sources
+        if spec.cuts:
+            own = replace(own, values=_cut(own, spec))
         if stated:
             own.check(lambda value: class_key(value) in names, stated)
         else:
@@ -213,6 +221,16 @@ class _Cohort:
 
 def _spread(values: pd.Series, inside: np.ndarray, index: pd.Index) -> pd.Series:
     return pd.Series(values.array.take(np.where(inside, np.cumsum(inside) - 1, -1), allow_fill=True), index=index)
+
+
+def _cut(reading: Reading, spec: LabelSpec) -> pd.Series:
+    values, starts = numbers(reading.values, reading.origin), sorted(spec.cuts.values())
+    if values.min() < starts[0]:
+        raise ZooError(
+            f"{reading.origin}: column {values.name} holds {values.min():g}, below the lowest cut, {starts[0]:g}. "
+            f"If it means no label, say so. {how_to(reading.key, {'unknown': [f'{values.min():g}']})}"
+        )
+    return pd.cut(values, [*starts, np.inf], right=False, labels=spec.cut_classes)
 
 
 def _among_numbers(value: str, spec: ColumnSpec) -> bool:

@@ -40,7 +40,8 @@ def bundle_card(bundle: Bundle, *, name: str = "", load_as: str = ".", notes: st
     provenance, scores = config.get("provenance") or {}, config.get("scores") or {}
     scores = scores if "marks" in scores and "tasks" in scores else {}
     recipe, architecture = recipe_of(bundle), _named(config.get("architecture"))
-    tasks = validated(list[Task], config.get("tasks") or [], str(bundle.folder))
+    staged = [stage.get("task") for stage in (config.get("second_stage") or {}).get("stages", ())]
+    tasks = validated(list[Task], [*(config.get("tasks") or ()), *staged], str(bundle.folder))
     name = name or recipe.get("name") or architecture.get("name") or f"{bundle.kind} model"
     licence = config.get("licence") or "other"
     marks = validated(Marks, provenance.get("marks") or {}, str(bundle.folder))
@@ -127,6 +128,9 @@ def _settings(bundle: Bundle) -> Iterator[tuple[str, str]]:
         yield "Normalisation", f"RGB from 0 to 1, less mean ({mean}), over SD ({std}){own}"
     if started_from := (config.get("provenance") or {}).get("started_from"):
         yield "Fine-tuned from", f"model {started_from[:12]}"
+    if stage := config.get("second_stage"):
+        needs = ", ".join(["patient", *stage["covariates"]])
+        yield "Second stage", f"zoo predict gives the last two tasks where its --table has {needs}"
     if config.get("tta"):
         yield "Test-time augmentation", "yes"
     if config.get("pooling") and any(task.get("level") != "tile" for task in config.get("tasks") or ()):

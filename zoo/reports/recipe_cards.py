@@ -32,7 +32,7 @@ def recipe_card(recipe: PathLike, *, notes: str = "", trained: Mapping[str, str]
         settings = as_plain(load_recipe(recipe))
     name, tasks = settings["name"], {task: spec or {} for task, spec in (settings.get("tasks") or {}).items()}
     if stage := settings.get("second_stage"):
-        tasks[stage["task"]] = stage["label"] | {"regression": True, "level": "patient"}
+        tasks[stage["task"]] = stage["label"] | {"level": "patient"}
     pipeline = "tabular-classification" if command == "grade" else "image-classification"
     return render(
         "recipe_card.md",
@@ -56,6 +56,7 @@ def _task_row(name: str, spec: Mapping[str, Any]) -> dict[str, str]:
         spec.get("classes") or dict.fromkeys((spec.get("values") or {}).values()) or (rule.classes if rule else ())
     )
     answers = "a number" if spec.get("regression") in (True, "true") else ", ".join(classes) or "as in the data"
+    answers = ", ".join(f"{name} (from {start:g})" for name, start in (spec.get("cuts") or {}).items()) or answers
     source = f"column {spec.get('column') or name}"
     source += " (or class folders)" if (spec.get("column") or name) == "label" else ""
     source = f"derived from {', '.join(rule.needs)}" if rule else source

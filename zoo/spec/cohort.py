@@ -1,5 +1,6 @@
 """How a recipe reads labels from a cohort, and how it splits the cohort."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -21,7 +22,8 @@ class LabelSpec(ColumnSpec):
     """One task of a recipe. Classes and level come from the data unless they are stated.
 
     `derive` names a rule that computes the label from other columns. Outside `where`, the label is missing. An
-    `optional` task is left out where the cohort has no labels for it.
+    `optional` task is left out where the cohort has no labels for it. `cuts` makes classes of a column of numbers,
+    and gives each class's lowest value.
     """
 
     classes: tuple[str, ...] = ()
@@ -30,6 +32,16 @@ class LabelSpec(ColumnSpec):
     derive: str | None = None
     where: dict[str, tuple[str, ...]] = field(default_factory=dict)
     optional: bool = False
+    cuts: dict[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        starts = {start for start in self.cuts.values() if not math.isnan(start)}
+        if self.cuts and (len(starts) < max(2, len(self.cuts)) or self.regression or self.derive):
+            raise ZooError("cuts takes two or more classes with distinct lowest values, and no regression or derive.")
+
+    @property
+    def cut_classes(self) -> tuple[str, ...]:
+        return tuple(sorted(self.cuts, key=self.cuts.__getitem__))
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ STEPS = 400
 BAGS_PER_STEP = 16
 TILES_PER_BAG = 256
 CHECK_EVERY = 20
+SCALING_TILES = 5000
 MOST_VALIDATION_TILES = 4096
 
 
@@ -59,7 +60,7 @@ def fit_attention(
     def sample(members: np.ndarray, most: int) -> np.ndarray:
         return features[np.sort(rng.permutation(members)[:most])].mean(axis=1)
 
-    some = sample(np.concatenate(train.members), 20_000)
+    some = sample(np.concatenate(train.members), SCALING_TILES)
     mean, sd = some.mean(axis=0), some.std(axis=0) + 1e-3 * some.std() + 1e-12
     losses = [TaskLoss(task, "weighted", 0.0) for task in tasks]
     for loss, targets in zip(losses, train.targets.T, strict=True):

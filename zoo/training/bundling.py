@@ -28,6 +28,8 @@ SAME_SCALE = 1.1
 def tile_of(frame: pd.DataFrame, asked: TileSpec) -> TileSpec:
     """Return the view that was asked for, with the size and scale that the training tiles really have."""
     size_px = max(int(frame["size_px"].median()), asked.input_px if asked.crops else 1)
+    if asked.crops > 1 and size_px == asked.input_px:
+        say(f"The tiles are no larger than a crop, so all {asked.crops} crops are alike. Lower --tile.input_px.")
     sizes_um = (frame["size_px"] * frame["mpp"]).dropna()
     if not len(sizes_um):
         return replace(asked, size_px=size_px, mpp=asked.size_um / size_px if asked.size_um else None)

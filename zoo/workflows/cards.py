@@ -11,6 +11,8 @@ from zoo.models.catalogue import entries
 from zoo.reports.cards import bundle_card, recipe_of
 from zoo.reports.recipe_cards import recipe_card
 
+SECTIONS = ("Data", "Departures from the paper", "Limits", "The paper's figures")
+
 
 def cards(folder: PathLike, recipes: Path | None = None, checkpoints: Path | None = None) -> dict[Path, str]:
     """Return the text that each card should hold: one in `folder` for each recipe and bundle, and each bundle's own."""
@@ -35,8 +37,19 @@ def cards(folder: PathLike, recipes: Path | None = None, checkpoints: Path | Non
 
 
 def _notes(recipes: Path, name: str) -> str:
+    """Notes that open with `extends: other` add their sections to the like-named ones of `notes/other.md`."""
     path = recipes / "notes" / f"{name}.md"
-    return path.read_text(encoding="utf-8").strip() if path.is_file() else ""
+    text = path.read_text(encoding="utf-8").strip() if path.is_file() else ""
+    if not (extends := re.match(r"extends: (\S+)", text)):
+        return text
+    if not (base := _notes(recipes, extends[1])):
+        raise ZooError(f"{path} extends {extends[1]}, which has no notes. Correct the name.")
+    sections = dict.fromkeys(SECTIONS, "")
+    for heading, body in re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", f"{base}\n{text}", re.DOTALL | re.MULTILINE):
+        before, body = sections.get(heading, ""), body.replace(extends[0], "").strip()
+        one_list = before.startswith("- ") and body.startswith("- ")
+        sections[heading] = (before + ("\n" if one_list else "\n\n") + body).strip()
+    return "\n\n".join(f"## {heading}\n\n{body}" for heading, body in sections.items() if body)
 
 
 def _load_as(bundle: Path) -> str:

@@ -8,15 +8,16 @@ from typing import Any
 import pandas as pd
 
 from zoo.data.store import TileStore
-from zoo.data.who import contradictions
 from zoo.evaluation import wording
 from zoo.evaluation.scores import METRICS, score
 from zoo.files import write_json
-from zoo.predictions.pooling import pool
 from zoo.predictions.table import Predictions
 from zoo.reports.page import Section
 from zoo.reports.report import REPORT, write_report
 from zoo.workflows import second_stage
+from zoo.workflows.conflicts import who_conflicts
+
+MOST_CONFLICTS = 200
 
 
 @dataclass(frozen=True)
@@ -41,29 +42,23 @@ def scored(predictions: Predictions, edition: str | None = None) -> tuple[dict[s
     """Return the metrics, and the report's sections on what only some models have."""
     metrics, sections = score(predictions), []
     if edition is not None:
-        from zoo.brats import edition_section
+        from zoo.brats.section import edition_section, summary_line
 
         metrics["brats"], section = edition_section(predictions, edition)
+        metrics["findings"] = [summary_line(metrics["brats"])]
         sections.append(section)
     if compared := second_stage.comparison(predictions):
         metrics["second_stage"], section = compared
-        metrics["findings"] = [section.text]
+        metrics.setdefault("findings", []).append(section.text)
         sections.append(section)
-    if (conflicts := who_conflicts(predictions)) is not None:
-        text = f"{len(conflicts):,} cases have answers that cannot all be true under the WHO 2021 classification."
-        metrics["contradictions"] = len(conflicts)
-        sections.append(Section("Contradictory answers", text, conflicts.head(200) if len(conflicts) else None))
+    if conflicts := who_conflicts(predictions):
+        cases = conflicts.cases
+        metrics["contradictions"] = len(cases)
+        metrics.setdefault("findings", []).append(str(conflicts))
+        cut = f" The first {MOST_CONFLICTS} follow." * (len(cases) > MOST_CONFLICTS)
+        shown = cases.head(MOST_CONFLICTS).rename(columns=str.capitalize) if len(cases) else None
+        sections.append(Section("Contradictory answers", f"{conflicts}{cut}", shown))
     return metrics, sections
-
-
-def who_conflicts(predictions: Predictions) -> pd.DataFrame | None:
-    """Return the patients (else slides) whose answers contradict each other; None for a model that cannot have any."""
-    if len({task.name for task in predictions.tasks} & {"idh", "codeletion", "who2021", "idh_mutant_subtype"}) < 2:
-        return None
-    level = "patient" if predictions.tiles["patient"].notna().any() else "slide"
-    cases = pool(predictions.tiles, predictions.tasks, level, predictions.pooling)  # type: ignore[arg-type]
-    cases = cases.filter([level, "repeat"]).assign(contradiction=contradictions(cases))
-    return cases[cases["contradiction"] != ""]
 
 
 def write_outcome(
