@@ -5,7 +5,6 @@
 
 import argparse
 import os
-import resource
 import subprocess
 import sys
 import time
@@ -22,6 +21,13 @@ from zoo.slides.reader import open_slide
 from zoo.synthetic.ihc import Staining, make_ihc_cohort, make_ihc_slide
 
 DEEPLIIF_MPP = 0.25
+# VmHWM, since getrusage's peak is inherited from the parent process.
+SCORE_ONE = """
+import sys, time, zoo
+result = zoo.ihc.score(sys.argv[1], sys.argv[2], model=sys.argv[3] or None)
+peak_kb = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+print(f"  {result.method}: {result.slides.regions[0]:,} regions, {time.process_time():.1f} CPU s, {peak_kb // 1024} MB")
+"""
 
 
 def real(out: Path) -> None:
@@ -61,21 +67,17 @@ def shares(out: Path) -> None:
 
 def speed(out: Path) -> None:
     """Each slide is scored in a process of its own, beside the cost of only reading it at the same resolution."""
-    code = "import sys, zoo; zoo.ihc.score(sys.argv[1], sys.argv[2], model=sys.argv[3] or None)"
-    for side_mm in (5, 15):
-        path = out / "speed" / f"{side_mm}mm.svs"
+    for side_mm in (15, 30):
+        path = out / "speed" / f"{side_mm}mm-2um.svs"
         if not path.exists():
-            make_ihc_slide(path, 0.4, size_um=1000 * side_mm, mpp=1.0, zone_um=600)
+            make_ihc_slide(path, 0.4, size_um=1000 * side_mm, mpp=2.0, zone_um=600)
         start = time.process_time()
         with open_slide(path) as slide:
-            for x, y in product(np.arange(0, slide.size[0], 1440).tolist(), repeat=2):
-                slide.read(x, y, 1440, 1440, 720)
-        print(f"{side_mm} mm: reading alone takes {time.process_time() - start:.1f} CPU s")
+            for y, x in product(range(0, slide.size[0], 720), repeat=2):
+                slide.read(x, y, 720, 720)
+        print(f"{side_mm} mm: reading alone takes {time.process_time() - start:.1f} CPU s", flush=True)
         for model in ["", *[out / "run"] * (out / "run").is_dir()]:
-            process = subprocess.Popen([sys.executable, "-c", code, path, out / "speed-scores", model])
-            usage: resource.struct_rusage = os.wait4(process.pid, 0)[2]
-            name = "fitted" if model else "by density"
-            print(f"  {name}: {usage.ru_utime + usage.ru_stime:.1f} CPU s, {usage.ru_maxrss / 1024:.0f} MB")
+            subprocess.run([sys.executable, "-c", SCORE_ONE, path, out / "speed-scores", model], check=True)
 
 
 if __name__ == "__main__":
