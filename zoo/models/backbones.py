@@ -5,14 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import timm
-from timm.layers import SwiGLUPacked
 from torch import nn
 
 from zoo.errors import ZooError, suggestion
 from zoo.files import read_json
 from zoo.models.config import Architecture, Normalisation
 from zoo.models.hub import HUB_PREFIX, fetch, split_name
+from zoo.models.imports import hiding
+
+with hiding("wandb"):  # timm imports it for its own training script, and prediction should not pay for that.
+    import timm
+    from timm.layers import SwiGLUPacked
 
 _SWIGLU = {"mlp_layer": "swiglu_packed", "act_layer": "silu"}
 _GIANT = {"img_size": 224, "init_values": 1e-5}

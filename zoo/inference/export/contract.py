@@ -25,8 +25,8 @@ RESIZE = (
     "INTER_LINEAR. Another filter changes the answers."
 )
 AVERAGE = (
-    "Average a tile's views as log-probabilities (floored at log 1e-38), then take the softmax. Average values and "
-    "attention logits as they are."
+    "Average a tile's views as log-probabilities (floored at log 1e-38), then take the softmax. Average a "
+    "regression's values as they are."
 )
 POOLING = {
     "mean": "The mean of the tiles' outputs.",
@@ -88,10 +88,14 @@ def description(model: StoredModel, *, attention: bool = True) -> dict[str, Any]
 
 
 def left_out(model: StoredModel, *, attention: bool) -> list[str]:
+    several_views = model.config.tta or model.config.tile.crops > 1
     parts = {
         "the flag for unfamiliar tiles": bool(model.part("familiar")),
         "the second stage, which needs each patient's covariates": model.config.second_stage is not None,
         "attention, by which the model pools its tiles": has_attention(model) and not attention,
+        "attention on the mean of a tile's views, which the mean of each view's attention only comes near": (
+            has_attention(model) and attention and several_views
+        ),
     }
     return [part for part, present in parts.items() if present]
 
