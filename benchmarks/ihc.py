@@ -11,7 +11,6 @@ import time
 from itertools import product
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 import zoo
