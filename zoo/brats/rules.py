@@ -106,11 +106,13 @@ def _read_labels(path: PathLike, heading: str, edition: Edition) -> pd.Series:
 
 def _as_joined(ids: pd.Series, edition: Edition) -> pd.Series:
     """The scorer joins on the part of an id that fits the pattern, so a folder before it does no harm."""
-    return ids.str.extract(f"({edition.pattern})", expand=False).fillna(ids)
+    return ids.str.replace(f"^.*?({edition.pattern}).*$", r"\1", regex=True)  # `extract` would leave Arrow.
 
 
 def _row_problems(ids: pd.Series, given: pd.Series, edition: Edition) -> list[str]:
-    labels, last = pd.to_numeric(given, errors="coerce").astype(float), len(edition.classes) - 1
+    codes, spellings = pd.factorize(given, use_na_sentinel=False)
+    labels = pd.Series(pd.to_numeric(spellings, errors="coerce").to_numpy(float)[codes], ids.index)
+    last = len(edition.classes) - 1
     whole = labels % 1 == 0
     return [
         *([] if len(ids) else ["There are no rows."]),
