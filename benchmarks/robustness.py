@@ -40,10 +40,9 @@ def candidate(strength: float, more: list | None = None, stain: str | None = Non
 
 
 CONFIGURATIONS = {
-    "paper": {"normalise": "dataset", "trainer": {"max_epochs": 8}},
+    "paper": {"normalise": "dataset", "trainer": {"max_epochs": 6}},
     "jitter": candidate(0.3),
     "strong": candidate(0.7, SCANNER),
-    "grey": candidate(0.7, [*SCANNER, {"ToGray": {"p": 0.3}}]),
     "macenko": candidate(0.3, stain="macenko"),
     "reinhard": candidate(0.3, stain="reinhard"),
 }

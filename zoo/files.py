@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,9 @@ from zoo.errors import ZooError, listing
 
 PathLike = str | os.PathLike[str]
 
+DRAFT = ".zoo-draft-"
+DRAFTS = f"{DRAFT}*"
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -25,7 +28,7 @@ def replacing(path: Path) -> Iterator[Path]:
     The sibling keeps the suffix, since many writers choose their format by it.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".draft-{uuid.uuid4().hex[:12]}{path.suffix}")
+    draft = path.with_name(f"{DRAFT}{uuid.uuid4().hex[:12]}{path.suffix}")
     old = draft.with_name(f"{draft.name}.old")
     try:
         yield draft
@@ -68,7 +71,7 @@ def read_json(path: Path) -> Any:
 
 
 @contextmanager
-def output_folder(folder: PathLike, command: str, outputs: Iterable[str]) -> Iterator[Path]:
+def output_folder(folder: PathLike, command: str, outputs: Collection[str]) -> Iterator[Path]:
     """Hold `folder` for one command, which may then write and replace `outputs` (names or glob patterns) in it.
 
     Refuses where another command is running there, or where such files exist and this command did not make them.
@@ -87,8 +90,9 @@ def output_folder(folder: PathLike, command: str, outputs: Iterable[str]) -> Ite
         raise ZooError(f"Another zoo command is writing to {folder}. Wait for it, or name another folder.") from error
     try:
         marker.touch()
-        for draft in list(folder.rglob(".draft-*")):  # Left by a killed command.
-            remove(draft)
+        ours = [path for pattern in outputs for path in folder.glob(pattern) if path.is_dir()]
+        for draft in [*folder.glob(DRAFTS), *(draft for path in ours for draft in path.rglob(DRAFTS))]:
+            remove(draft)  # Left by a killed command.
         yield folder
     finally:
         lock.release()

@@ -16,6 +16,7 @@ from zoo.spec import LabelSpec
 from zoo.training.bundling import save_bundle
 from zoo.training.dataset import Batch
 from zoo.training.papers import MODULES
+from zoo.training.trainer import SyncBatchNorm
 
 SMALL = {
     "HierarchicalViT": {
@@ -171,3 +172,15 @@ def test_scaling_of_features_and_targets_is_folded_into_the_bundle(store, two_la
     table = zoo.load(save_bundle(module, data, tmp_path / "model"), precision="fp32").predict(tiles)
     expected = pd.Series(torch.cat([batch["size"] for batch in batches])[:, 0].numpy())
     assert table["size"].tolist() == pytest.approx(expected.tolist(), rel=1e-4)
+
+
+@pytest.mark.parametrize("backbone", ["test_efficientnet", "test_resnet"])
+def test_synchronising_batchnorm_for_several_gpus_keeps_the_network_and_its_names(backbone):
+    module, tiles = tiny.module(backbone=backbone), torch.from_numpy(tiny.noise(4))
+    for _ in range(40):  # Until the running statistics let a signal through.
+        module.encoder(tiles)
+    before, names = module.eval().encoder(tiles), list(module.state_dict())
+    converted = SyncBatchNorm().apply(module).eval()
+    assert any(isinstance(layer, torch.nn.SyncBatchNorm) for layer in converted.modules())
+    assert torch.equal(converted.encoder(tiles), before)
+    assert list(converted.state_dict()) == names

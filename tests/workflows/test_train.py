@@ -13,6 +13,7 @@ from zoo.cli.main import main
 from zoo.data.store import TileStore
 from zoo.errors import ZooError
 from zoo.evaluation.scores import headline
+from zoo.images import encode
 from zoo.inference import features
 from zoo.models.stored import StoredModel
 from zoo.synthetic.tiles import make_tiles
@@ -86,6 +87,38 @@ def test_no_id_or_path_reaches_the_bundle(store, tmp_path):
     assert not [secret for secret in (*patients, str(tmp_path), str(store)) if secret.encode() in text]
 
 
+def test_ids_under_another_heading_stay_out_of_the_bundle_and_still_keep_seen_patients_out(tmp_path):
+    tiles = make_tiles(tmp_path / "tiles", patients=6, tiles_per_patient=24)
+    table = pd.read_csv(tiles / "tiles.csv")[["name", "patient"]].rename(columns={"patient": "mrn"})
+    table.assign(sample_type="primary").to_csv(ids := tmp_path / "ids.csv", index=False)
+    store, mapped = zoo.pack(tiles, tmp_path / "store"), {"columns.patient.column": "mrn"}
+    filters = {"where.mrn": table["mrn"].unique().tolist(), "where.sample_type": ["primary"]}
+    run = zoo.train("resnet18", store, tmp_path / "run", table=ids, overrides=tiny.FAST | mapped | filters)
+    assert zoo.load(run.model).config.provenance["labels"]["where"] == {"sample_type": ["primary"]}
+    zoo.evaluate(run.model, store, tmp_path / "out", table=ids, overrides=mapped, precision="fp32")
+    assert set(pd.read_csv(tmp_path / "out/tiles.csv")["name"]) == set(held_out(run.folder)["name"])
+    table[["name"]].assign(sample_type="primary").to_csv(ids, index=False)
+    with pytest.raises(ZooError, match="give their ids"):
+        zoo.evaluate(run.model, store, tmp_path / "out", table=ids, precision="fp32")
+
+
+def test_a_smoke_test_may_be_followed_by_the_real_run_but_a_model_is_never_replaced(store, tmp_path):
+    zoo.train("resnet18", store, tmp_path, overrides=tiny.FAST | {"trainer.fast_dev_run": True})
+    run = zoo.train("resnet18", store, tmp_path, overrides=tiny.FAST | {"trainer.max_steps": 11})
+    assert StoredModel.open(run.model).tensors["encoders.0.bn1.num_batches_tracked"] == 11
+    shutil.rmtree(tmp_path / "folds")
+    with pytest.raises(ZooError, match="holds another run"):
+        zoo.train("resnet18", store, tmp_path, overrides=tiny.FAST)
+
+
+def test_tiles_unlike_the_training_data_are_flagged_in_the_table_and_on_screen(run, tmp_path):
+    for number, tile in enumerate(tiny.noise(5)):
+        (tmp_path / f"{number}.png").write_bytes(encode(tile, ".png"))
+    result = zoo.predict(run.model, tmp_path, tmp_path / "out", precision="fp32")
+    assert pd.read_csv(tmp_path / "out/tiles.csv")["unfamiliar"].all()
+    assert "Unlike the training data" in str(result)
+
+
 def test_the_same_command_does_nothing_and_a_larger_limit_goes_on(run, store, tmp_path):
     shutil.copytree(run.folder, folder := tmp_path / "moved")
     stamp = (folder / "model/config.json").stat().st_mtime_ns
@@ -120,6 +153,11 @@ def test_a_change_to_what_is_learnt_is_refused(run, store, tmp_path):
         (["--model.backbone", "resnet_18"], "Did you mean resnet18"),
         (["--trainer.precision", "33"], "Lightning refused"),
         (["--trainer.callbacks", "[{class_path: os.system}]"], "not one of Lightning's classes"),
+        (["--trainer.val_check_interval", "100"], "Lightning refused"),
+        (["--trainer.limit_train_batches", "0.01"], "Lightning refused"),
+        (["--trainer.max_time", "3600"], "Lightning refused"),
+        (["--trainer.strategy", "ddp_spawn"], "starts the processes itself"),
+        (["--data.augment", "[RandomCrop: {height: 99, width: 99}]"], "RandomCrop fails"),
         (["--model.lr", "1e30", "--model.optimiser", "sgd"], "The loss became nan"),
     ],
 )
@@ -223,11 +261,12 @@ def test_data_set_normalisation_comes_from_the_training_tiles(store, tmp_path):
 def test_stain_normalisation_is_stored_and_repeated_in_prediction(method, store, tmp_path):
     run = zoo.train("resnet18", store, tmp_path, overrides=tiny.FAST | {"stain": method})
     assert zoo.load(run.model).config.stain["method"] == method
-    again = zoo.predict(run.model, store, tmp_path / "again", precision="fp32").predictions.tiles.set_index("name")
-    expected = held_out(tmp_path)
-    assert again.loc[expected["name"], "label.tumour"].tolist() == pytest.approx(
-        expected["label.tumour"].tolist(), abs=1e-4
-    )
+    expected, files = held_out(tmp_path).set_index("name")["label.tumour"], store.parent / "tiles"
+    for given in (store, files):
+        again = zoo.predict(run.model, given, tmp_path / "again", table=files / "tiles.csv", precision="fp32")
+        np.testing.assert_allclose(
+            again.predictions.tiles.set_index("name")["label.tumour"][expected.index], expected, atol=1e-4
+        )
 
 
 def test_wandb_logs_each_fold_offline_with_no_key_and_keeps_no_checkpoint(store, tmp_path, monkeypatch):

@@ -93,6 +93,11 @@ def truth_for(
     return cohort.frame.assign(**truths)
 
 
+def with_ids(frame: pd.DataFrame, columns: Mapping[str, ColumnSpec]) -> pd.DataFrame:
+    """Return the cohort with its ids as a recipe's `columns` maps them."""
+    return _Cohort(frame, columns, {}, {}).with_ids().frame
+
+
 def read_column(frame: pd.DataFrame, name: str, columns: Mapping[str, ColumnSpec]) -> Reading:
     """Return a column that is no label through a recipe's `columns`, as leniently as `truth_for`; else `NoLabels`."""
     return _Cohort(frame, {name: _fitted(frame, name, columns.get(name, ColumnSpec()))}, {}, {}).read(name)

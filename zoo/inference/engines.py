@@ -31,7 +31,7 @@ _tracing = threading.Lock()
 
 
 def find_devices(device: str) -> list[str]:
-    """`auto` is every local GPU, else the CPU."""
+    """`auto` is every local GPU, else the CPU. Several GPUs are named as `cuda:0,cuda:2`."""
     # Importing torch takes seconds, which a Linux machine with no GPU driver can be spared.
     no_driver = sys.platform == "linux" and not any(
         Path(p).exists() for p in ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")
@@ -43,9 +43,9 @@ def find_devices(device: str) -> list[str]:
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     if device == "auto" or (device == "cuda" and gpus):
         return gpus or ["cpu"]
-    if device not in gpus:
+    if not set(device.split(",")) <= set(gpus):
         raise ZooError(f"This machine has no device {device}. Choose from: {', '.join(['auto', 'cpu', *gpus])}.")
-    return [device]
+    return device.split(",")
 
 
 def make_engine(

@@ -17,7 +17,8 @@ from zoo.inference.stream import Tile, stream
 
 
 def store_tiles(model: Predictor, store: TileStore, rows: Iterable[int]) -> Iterator[Tile]:
-    reader, (stainings, slide_of) = store.reader(), slide_stainings(store, model.viewer)
+    reader = store.reader()
+    stainings, slide_of = slide_stainings(store.index, reader.pixels, model.viewer)
     for row in map(int, rows):
         yield Tile(str(row), partial(reader.pixels, row), None if slide_of is None else stainings[slide_of[row]])
 

@@ -19,6 +19,7 @@ from zoo.files import PathLike
 from zoo.images import decode
 from zoo.inference.features import store_tiles
 from zoo.inference.predictor import Predictor
+from zoo.inference.staining import slide_stainings
 from zoo.inference.stream import Chunk, Tile, file_tile, stream
 from zoo.predictions.table import IDS, PLACE
 from zoo.progress import say, track
@@ -55,9 +56,18 @@ def open_sources(model: Predictor, inputs: Sequence[Path], table: PathLike | Non
     listed = [_listed(shard, layout.folders) for shard in track(layout.shards, "Listing shards")]
     frame = pd.concat([files[["name", "label"]].astype("str"), *listed], ignore_index=True)
     frame = frame if table is None else join(frame, read_cohort(table))
+    if model.config.stain and (layout.shards or frame.reindex(columns=["patient", "slide"]).isna().all(axis=None)):
+        say("Estimating each tile's stain from itself. A store, or images with a --table of slides, gives better ones.")
+
+    names, paths = files["name"].array, files["path"].array
+
+    def file(row: int) -> Tile:
+        return file_tile(Path(paths[row]), names[row])
 
     def tiles() -> Iterator[Tile]:
-        yield from (file_tile(Path(path), name) for name, path in zip(files["name"], files["path"], strict=True))
+        stainings, slide_of = slide_stainings(frame[: len(files)], lambda row, px: file(row).load(px), model.viewer)
+        for row in range(len(files)):
+            yield file(row) if slide_of is None else file(row)._replace(staining=stainings[slide_of[row]])
         for shard in layout.shards:
             yield from (Tile(f"{shard}: {key}", partial(decode, data)) for key, data, _ in stream_shard(shard))
 

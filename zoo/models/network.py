@@ -16,7 +16,8 @@ from zoo.spec import Task
 
 
 def arrays(module: nn.Module) -> dict[str, np.ndarray]:
-    return {name: tensor.detach().cpu().contiguous().numpy().copy() for name, tensor in module.state_dict().items()}
+    tensors = {name: t.float() if t.is_floating_point() else t for name, t in module.state_dict().items()}
+    return {name: tensor.detach().cpu().contiguous().numpy().copy() for name, tensor in tensors.items()}
 
 
 def load_arrays(module: nn.Module, weights: Arrays) -> None:

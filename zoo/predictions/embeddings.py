@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from zoo.errors import ZooError
-from zoo.files import PathLike, remove, replacing, write_json
+from zoo.files import DRAFT, PathLike, remove, replacing, write_json
 from zoo.images import resize
 from zoo.predictions.table import IDS, PLACE, read_versioned
 
@@ -128,7 +128,7 @@ def _typed(frame: pd.DataFrame) -> pd.DataFrame:
 def _write_frames(path: Path, frames: Iterable[pd.DataFrame]) -> None:
     """Spool to disk first: Parquet needs its columns at the start, and a later input may bring another label."""
     names, parts = dict.fromkeys((*IDS, "x", "y")), []
-    with tempfile.TemporaryDirectory(prefix=".draft-", dir=path.parent) as spool:
+    with tempfile.TemporaryDirectory(prefix=DRAFT, dir=path.parent) as spool:
         for number, frame in enumerate(frames):
             names |= dict.fromkeys(frame.columns)
             parts.append(Path(spool) / f"{number}.parquet")

@@ -48,6 +48,12 @@ class Augmenter:
 
     def __init__(self, steps: Sequence[Any], size_px: int) -> None:
         self._pipeline = albumentations.Compose([_build(step, size_px) for step in steps], strict=True)
+        for transform in self._pipeline.transforms:
+            try:
+                transform(image=np.full((size_px, size_px, 3), 128, np.uint8), force_apply=True)
+            except Exception as error:  # Each transform fails in its own way.
+                name = type(transform).__name__
+                raise ZooError(f"data.augment: {name} fails on a view of {size_px} px: {error}") from error
 
     def __call__(self, views: Sequence[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
         # One shared state: `set_random_seed` gives every transform the same seed, so both flips would fire together.

@@ -88,7 +88,8 @@ class Resume(Checkpoint):
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
         steps, within_step = divmod(index + 1, trainer.accumulate_grad_batches)
-        if within_step or trainer.is_last_batch or (self.every_s and steps % LOOK_EVERY):
+        validates_next = (index + 1) % (trainer.val_check_batch or math.inf) == 0  # A resume would skip that.
+        if within_step or validates_next or trainer.is_last_batch or (self.every_s and steps % LOOK_EVERY):
             return
         module.require_finite(float(outputs["loss"]))
         if trainer.strategy.broadcast(time.monotonic() - self._saved_s >= self.every_s):

@@ -115,7 +115,9 @@ class TileDataModule(lightning.LightningDataModule):
         self._tile, self.stain, self.features = tile, stain, features
         self._sampler: TrainingSampler | None = None
         self._trained = (0, 0)
-        self._stainings = slide_stainings(self.store, Viewer(self.tile, stain)) if features is None else ((), None)
+        self._stainings = slide_stainings(
+            self.store.index, self.store.reader().pixels, Viewer(self.tile, None if features else stain)
+        )
         Augmenter(augment, self.tile.input_px)  # A mistake shows now, not in a worker.
 
     def _split(
@@ -178,7 +180,8 @@ class TileDataModule(lightning.LightningDataModule):
         return self._loader(dataset, self._sampler)
 
     def val_dataloader(self) -> DataLoader | list[DataLoader]:
-        return self._evaluation(*self._labelled(self.rows.validation))
+        """In a fixed shuffle, or `limit_val_batches` would see only the first class folder."""
+        return self._evaluation(*self._labelled(np.random.default_rng(0).permutation(self.rows.validation)))
 
     def test_dataloader(self) -> DataLoader | list[DataLoader]:
         return self._evaluation(*self._labelled(self.rows.test))

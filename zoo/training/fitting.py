@@ -10,7 +10,7 @@ import torch
 from lightning.pytorch.plugins.environments import ClusterEnvironment
 
 from zoo.errors import ZooError
-from zoo.files import remove, write_json
+from zoo.files import write_json
 from zoo.images import resize
 from zoo.inference.engines import Precision
 from zoo.inference.features import cached_features
@@ -18,6 +18,7 @@ from zoo.inference.predictor import Predictor
 from zoo.inference.staining import spread
 from zoo.models.config import Normalisation
 from zoo.models.stored import StoredModel
+from zoo.progress import say
 from zoo.recipe import as_plain
 from zoo.training import ranks
 from zoo.training.bundling import stored_module
@@ -29,11 +30,12 @@ from zoo.training.plan import FINAL, Job, Plan
 from zoo.training.trainer import (
     DEFAULT_EPOCHS,
     device_count,
+    explained,
     keep_freed_memory,
     make_trainer,
     plain_output,
+    prediction_device,
     run_logger,
-    uses_gpus,
 )
 
 NORMALISATION_TILES = 2000
@@ -67,7 +69,7 @@ def run_predictor(plan: Plan, model: StoredModel) -> Predictor:
     """A run predicts on the kind of device that it trains on, and in plain fp32 if it trains in that."""
     options = plan.recipe.trainer
     precision: Precision = "fp32" if options.get("precision") in (32, "32-true") else "auto"
-    return Predictor(model, device="auto" if uses_gpus(options) else "cpu", precision=precision)
+    return Predictor(model, device=prediction_device(options), precision=precision)
 
 
 def frozen_features(plan: Plan) -> Path | None:
@@ -123,7 +125,7 @@ def fit(plan: Plan, job: Job, features: Path | None, cluster: ClusterEnvironment
     module = build_module(plan, normalisation, **({} if validates else {"patience": None}))
     module.strict_loading = not module.frozen
     resume = Resume(job.folder / "checkpoints", job.name, recipe.checkpoint_every_s)
-    with run_logger(recipe.logger, job.folder, plan.folder.name, job.name) as logger:
+    with run_logger(recipe.logger, job.folder, plan.folder.name, job.name) as logger, explained():
         trainer = make_trainer(options, [Reseed(seed), EpochProgress(job.name), resume], logger, cluster)
         trainer.fit(module, datamodule=data, ckpt_path=resume.latest(trainer.world_size), weights_only=True)
     if trainer.is_global_zero:
@@ -132,6 +134,6 @@ def fit(plan: Plan, job: Job, features: Path | None, cluster: ClusterEnvironment
         best_epoch = resume.best.get("epoch", max(1, len(resume.history)))
         outcome = {"limit": limit, "stopped_early": trainer.should_stop, "best_epoch": best_epoch}
         write_json(job.marker, outcome | {"history": resume.history})
-        if trainer.should_stop:  # Otherwise a larger epoch limit goes on from them.
-            remove(resume.folder)
+        if trainer.global_step < trainer.max_steps and not trainer.should_stop:
+            say(f"Stopped after {trainer.global_step:,} steps by trainer.max_epochs, which is {trainer.max_epochs}.")
     trainer.strategy.barrier()

@@ -66,6 +66,8 @@ class MultitaskModule(lightning.LightningModule):
         normalisation: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
+        if not (0 <= dropout < 1 and 0 <= label_smoothing < 1):
+            raise ZooError("model.dropout and model.label_smoothing are shares, from 0 to below 1.")
         self.tasks = as_tasks(tasks)
         if architecture is None:
             self.architecture, usual = describe(
@@ -186,8 +188,9 @@ class MultitaskModule(lightning.LightningModule):
 
     def configure_optimizers(self) -> Any:
         learning = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        # Lightning cannot clip gradients for an optimiser that unscales them itself.
-        fused = self.device.type in ("cpu", "cuda") and not self.trainer.gradient_clip_val
+        # Lightning cannot clip gradients for a fused optimiser, which unscales them itself. Fused SGD leaves its
+        # momentum uninitialised when fp16 overflows at the first step.
+        fused = self.device.type in ("cpu", "cuda") and not self.trainer.gradient_clip_val and self._optimiser != "sgd"
         settings: dict[str, Any] = {"lr": self._lr, "weight_decay": self._weight_decay, "fused": fused}
         if self._optimiser == "sgd":
             optimiser: torch.optim.Optimizer = torch.optim.SGD(learning, momentum=0.9, **settings)

@@ -27,7 +27,10 @@ FINAL = "final"
 
 @dataclass(frozen=True)
 class Settings(Spec):
-    """The recipe, and what it left to the data. `store` and `init` are where they lay at the last start."""
+    """The recipe, and what it left to the data. `labels` is what a bundle may say of how they were read.
+
+    `store` and `init` are where they lay at the last start.
+    """
 
     recipe: Recipe
     tasks: tuple[Task, ...]
@@ -36,6 +39,7 @@ class Settings(Spec):
     normalisation: Normalisation
     frozen: bool
     marks: Marks
+    labels: dict[str, Any]
     store: str
     store_fingerprint: str
     init: str | None = None

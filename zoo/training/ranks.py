@@ -26,8 +26,13 @@ def launcher() -> ClusterEnvironment | None:
     """Return torchrun's or SLURM's environment, where one of them started several copies of this command."""
     if TorchElasticEnvironment.detect():
         cluster: ClusterEnvironment = TorchElasticEnvironment()
+    elif "SLURMD_NODENAME" in os.environ and "SLURM_STEP_ID" not in os.environ:
+        return None  # A batch script has the job's task count too, but only srun starts the tasks.
     elif SLURMEnvironment.detect():
-        cluster = SLURMEnvironment(auto_requeue=False)
+        try:
+            cluster = SLURMEnvironment(auto_requeue=False)
+        except RuntimeError as error:
+            raise ZooError(f"{error} Give srun --nodes and --ntasks-per-node, with a task for each GPU.") from error
     else:
         return None
     return cluster if cluster.world_size() > 1 else None
@@ -96,6 +101,6 @@ def run_ranks(run: Path, count: int) -> None:
                 raise RuntimeError(f"Rank {rank} failed:\n{notes[rank].read_text(encoding='utf-8')}")
             if code:
                 raise ZooError(
-                    f"Rank {rank} ended with status {code}; if it ran out of memory, lower --data.device_batch. "
-                    "The same command resumes the run."
+                    f"Rank {rank} ended with status {code}. The same command resumes the run. If memory ran out, "
+                    "lower --data.workers, or start a new run with a lower --data.device_batch."
                 )

@@ -26,9 +26,9 @@ def has_batch_norm(model: StoredModel) -> bool:
     return any(name.endswith("running_mean") for name in stored_encoder(model).state_dict())
 
 
-def refreshed(model: StoredModel, store: TileStore, rows: np.ndarray) -> StoredModel:
+def refreshed(model: StoredModel, store: TileStore, rows: np.ndarray, on: str = "auto") -> StoredModel:
     """Return the model with each encoder's statistics taken from a random sample of `rows`."""
-    config, device = model.config, torch.device(find_devices("auto")[0])
+    config, device = model.config, torch.device(find_devices(on)[0])
     draws = min(len(rows), MOST_TILES)
     data = TileDataModule(store, rows=Rows(rows), tile=config.tile, stain=config.stain, tiles_per_epoch=draws)
 

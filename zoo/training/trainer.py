@@ -16,16 +16,31 @@ from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import callbacks, loggers, plugins, profilers, strategies
 from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment
+from timm.layers import convert_sync_batchnorm
 
 from zoo.errors import ZooError, suggestion
 
 DEFAULT_EPOCHS = 20
 
 
+class SyncBatchNorm(plugins.TorchSyncBatchNorm):
+    """Torch's own conversion drops the activation that timm fuses into EfficientNet's and ResNetV2's BatchNorm."""
+
+    def apply(self, model: torch.nn.Module) -> torch.nn.Module:
+        return convert_sync_batchnorm(model)
+
+    def revert(self, model: torch.nn.Module) -> torch.nn.Module:
+        return model  # The weights keep their names, and only they are used afterwards.
+
+
 def check_options(options: Mapping[str, Any]) -> None:
     accepted = inspect.signature(Trainer.__init__).parameters.keys() - {"self"}
     for key in options.keys() - accepted:
         raise ZooError(f"Unknown key trainer.{key}. {suggestion(key, accepted)}")
+    if options.get("overfit_batches"):
+        raise ZooError("trainer.overfit_batches replaces the sampler. Use --train_patients 2 for the same check.")
+    if any(word in str(options.get("strategy")) for word in ("spawn", "fork", "notebook")):
+        raise ZooError("zoo starts the processes itself, also from a notebook. Leave trainer.strategy unset.")
     epochs = options.get("max_epochs", DEFAULT_EPOCHS)
     if not isinstance(epochs, int) or epochs < 1:
         raise ZooError(f"trainer.max_epochs must be a whole number from 1 up, not {epochs}.")
@@ -46,6 +61,14 @@ def device_count(options: Mapping[str, Any]) -> int:
     if uses_gpus(options) and count > torch.cuda.device_count():
         raise ZooError(f"trainer.devices is {count}, but this machine has {torch.cuda.device_count()} GPUs.")
     return count
+
+
+def prediction_device(options: Mapping[str, Any]) -> str:
+    """Name the devices that a run trains on, as `zoo.load` takes them."""
+    if not uses_gpus(options):
+        return "cpu"
+    listed = options["devices"] if isinstance(options.get("devices"), list) else range(device_count(options))
+    return ",".join(f"cuda:{index}" for index in listed)
 
 
 def fastest_precision(on_gpus: bool) -> str:
@@ -72,7 +95,6 @@ def make_trainer(
         "accelerator": "cuda" if on_gpus else "cpu",
         "strategy": strategies.DDPStrategy(gradient_as_bucket_view=True) if several else "auto",
         "precision": fastest_precision(on_gpus),
-        "sync_batchnorm": on_gpus and several,  # So that statistics are the global batch's. Torch has none for CPUs.
         "benchmark": on_gpus and not given.get("deterministic"),
         "max_epochs": DEFAULT_EPOCHS,
         "logger": logger,
@@ -80,13 +102,15 @@ def make_trainer(
         "enable_progress_bar": False,
         "enable_model_summary": False,
     }
-    for key, ours in (("callbacks", own), ("plugins", [cluster or LightningEnvironment()])):
+    # So that statistics are the global batch's. Torch has none for CPUs.
+    synchronised = [SyncBatchNorm()] if given.pop("sync_batchnorm", several) and on_gpus else []
+    for key, ours in (("callbacks", own), ("plugins", [cluster or LightningEnvironment(), *synchronised])):
         theirs = given.get(key) or []
         given[key] = [*ours, *(theirs if isinstance(theirs, list) else [theirs])]
     given.pop("enable_checkpointing", None)  # It governs Lightning's own checkpoints, which a run replaces.
     try:
         return Trainer(**defaults | given)
-    except (MisconfigurationException, TypeError, ValueError) as error:
+    except (MisconfigurationException, TypeError, ValueError, AttributeError) as error:
         raise ZooError(f"Lightning refused the trainer settings: {' '.join(str(error).split())}") from error
 
 
@@ -123,6 +147,19 @@ def run_logger(kind: str, folder: Path, run: str, name: str) -> Iterator[loggers
         yield loggers.WandbLogger(f"{run} {name}", folder, project=project, group=run, mode=mode)
     finally:
         wandb.finish()
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Some settings fail only once Lightning has met the data."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise ZooError("The GPU ran out of memory. Lower --data.device_batch; the batch stays the same.") from error
+    except (MisconfigurationException, ValueError) as error:
+        if isinstance(error, MisconfigurationException) or "val_check_interval" in str(error):
+            raise ZooError(f"Lightning refused the trainer settings: {' '.join(str(error).split())}") from error
+        raise
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import pandas as pd
 
 from zoo.data.labels import resolve_labels
 from zoo.data.store import TileStore
-from zoo.errors import ZooError
+from zoo.errors import ZooError, listing
 from zoo.evaluation.paired import paired_difference
 from zoo.evaluation.scores import METRICS, headline, score, without_ids
 from zoo.evaluation.wording import METRIC_NAMES, estimate_text
@@ -31,6 +31,7 @@ from zoo.training.fitting import fit_on_all_devices, frozen_features, run_predic
 from zoo.training.held_out import assemble
 from zoo.training.plan import SPLIT, Plan
 from zoo.training.refresh import has_batch_norm, refreshed, with_new_familiarity
+from zoo.training.trainer import prediction_device
 from zoo.workflows.outcome import Outcome, scored, write_outcome
 from zoo.workflows.planning import check_recipe, make_plan
 from zoo.workflows.predict import label_settings
@@ -142,7 +143,7 @@ def _candidate(plan: Plan, to_refresh: StoredModel | None = None) -> Candidate:
     if to_refresh is None:
         fit_on_all_devices(plan, features)
     else:
-        model = refreshed(to_refresh, plan.store, job.rows.train)
+        model = refreshed(to_refresh, plan.store, job.rows.train, prediction_device(plan.recipe.trainer))
         model.with_config(tasks=plan.settings.tasks, second_stage=None).save(job.folder / "network")
     model, (result,) = assemble(plan, features)
     return Candidate(model, result.validation, result.test)
@@ -186,6 +187,8 @@ def _conclude(folder: Path, plan: Plan, candidates: Mapping[str, Candidate], com
     }
     metrics["findings"] = [f"Chosen on validation patients: {chosen}."]
     metrics["findings"] += [f"{task}, {name}: {a:.3f} before, {b:.3f} after; {gain}" for task, name, a, b, gain in rows]
+    if lost := _answers(candidates[UNCHANGED].model) - _answers(candidates[chosen].model):
+        metrics["findings"].append(f"The adapted model no longer answers {listing(sorted(lost))}; the given one does.")
     shown = without_ids({key: value for key, value in metrics.items() if key != "adaptation"})
     model = candidates[chosen].model
     if chosen != UNCHANGED:
@@ -206,6 +209,11 @@ def _conclude(folder: Path, plan: Plan, candidates: Mapping[str, Candidate], com
     ]
     write_outcome(folder, after, metrics, plan.store, title=plan.recipe.name, sections=sections)
     return Outcome(folder, metrics, folder / "model")
+
+
+def _answers(model: StoredModel) -> set[str]:
+    """A head that this site has no labels for cannot be checked against a changed encoder, and so is dropped."""
+    return {task.name for task in model.config.tasks} | ({"its second stage"} if model.config.second_stage else set())
 
 
 def _deciding_scores(predictions: Predictions) -> dict[str, float]:

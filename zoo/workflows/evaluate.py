@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from zoo.data.labels import resolve_labels, truth_for
+from zoo.data.labels import resolve_labels, truth_for, with_ids
 from zoo.data.store import TileStore
 from zoo.errors import ZooError, listing
 from zoo.evaluation.scores import METRICS
@@ -41,7 +41,7 @@ def evaluate(
     model, opened = as_predictor(model, **loading), TileStore.open(store)
     labels = label_settings(model, overrides)
     cohort = opened.labelled(table)
-    seen = pd.Series(seen_rows(model.stored, cohort), cohort.index)
+    seen = seen_rows(model.stored, with_ids(cohort, labels.columns))
     if labels.where:
         # Only the rows: values that were mapped here would be mapped again below.
         cohort = cohort.loc[resolve_labels(cohort, {}, labels.columns, labels.where)[1].index]
@@ -80,7 +80,8 @@ def _unseen(
     if seen.all():
         raise ZooError(
             f"The model trained on every labelled patient of {store.folder}, so none can test it. Its held-out scores "
-            "are in its card and its run's report. Use other data, or --include-seen for scores marked as inflated."
+            "are in its card and its run's report. Use other data; if some patients here are new, give their ids with "
+            "--table; or use --include-seen for scores marked as inflated."
         )
     marks = replace(marks, notes=(*marks.notes, f"Left out: {whose} that the model trained or validated on."))
     if frame.loc[seen, ["patient", "slide"]].isna().all(axis=1).any():  # The rest may share their slides.

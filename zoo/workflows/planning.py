@@ -1,14 +1,13 @@
 """Settling a run before any training: labels, split and network, and whether a folder's earlier run is the same one."""
 
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from zoo.data.labels import resolve_labels
+from zoo.data.labels import resolve_labels, with_ids
 from zoo.data.splits import Split, make_split
 from zoo.data.store import TileStore
 from zoo.data.values import class_key
@@ -34,6 +33,7 @@ from zoo.training.papers import checked_module
 from zoo.training.plan import MANIFEST, Plan, Settings, read_settings
 from zoo.training.trainer import DEFAULT_EPOCHS, check_options, device_count
 from zoo.workflows import second_stage
+from zoo.workflows.provenance import shareable_labels
 
 # These do not change what is learnt. The epoch limit may only grow.
 MAY_CHANGE = {"name", "description", "credit", "logger", "checkpoint_every_s", "data.workers"} | {
@@ -58,6 +58,8 @@ def check_recipe(recipe: Recipe) -> None:
     check_options(recipe.trainer)
     device_count(recipe.trainer)
     Augmenter(recipe.data.augment, recipe.tile.input_px)
+    if recipe.seed < 0:
+        raise ZooError("seed cannot be negative.")
     if recipe.final == "refit" and not recipe.split.folds:
         raise ZooError("final: refit takes its scores and calibration from folds. Set --split.folds, such as to 5.")
     if recipe.train_patients is not None and recipe.train_patients < 2:
@@ -81,15 +83,16 @@ def make_plan(recipe: Recipe, store: TileStore, folder: Path, table: PathLike | 
         frame = frame.assign(**second_stage.inputs(recipe, given.loc[cohort.index], tasks))
     places = {"store": str(store.folder.resolve()), "init": str(init) if init else None}
     identity = {"store_fingerprint": store.fingerprint, "init_checksum": start.checksum if start else None}
-    if (folder / MANIFEST).exists() and any(chain(folder.glob("folds/*/finished.json"), folder.rglob("*.ckpt"))):
-        earlier = read_settings(folder)
+    sources: dict[str, Any] = places | identity
+    if earlier := _earlier_run(folder):
         _require_same(folder, earlier, recipe, identity)
         plan = Plan.load(folder, store)
         if not _as_text(plan.frame.drop(columns="group", errors="ignore")).equals(_as_text(frame)):
             raise ZooError(f"{folder} holds a run with other labels or ids. Give the same --table, or a new --out.")
-        return replace(plan, settings=replace(earlier, recipe=recipe, **places))
+        return replace(plan, settings=replace(earlier, recipe=recipe, **sources))
     remove(folder / "folds")
-    frame, split = _split(recipe, store, frame, tasks, start)
+    seen = seen_rows(start, with_ids(given, recipe.columns)) if start else pd.Series(False, given.index)
+    frame, split = _split(recipe, store, frame, tasks, seen[frame.index].to_numpy())
     if recipe.second_stage:
         second_stage.check_split(recipe, frame, split)
     tile = tile_of(frame, recipe.tile if start is None else _view_of(start, recipe.tile))
@@ -100,10 +103,18 @@ def make_plan(recipe: Recipe, store: TileStore, folder: Path, table: PathLike | 
         stain = fit_reference([resize(reader.pixels(int(row)), tile.read_px) for row in rows], recipe.stain)
     synthetic = store.synthetic or bool(start and start.config.provenance.get("marks", {}).get("synthetic"))
     marks = Marks(synthetic, split.by, store.folder.resolve().name, split.notes)
-    settings = Settings(
-        recipe, tasks, tile, architecture, normalisation, frozen, marks, stain=stain, **places, **identity  # type: ignore[arg-type]
-    )  # fmt: skip
+    labels = shareable_labels(recipe, given)
+    settings = Settings(recipe, tasks, tile, architecture, normalisation, frozen, marks, labels, stain=stain, **sources)
     return Plan(folder, settings, store, frame, split)
+
+
+def _earlier_run(folder: Path) -> Settings | None:
+    """A start that learnt nothing, or Lightning's smoke test, may be replaced."""
+    learnt = ("model", "folds/*/finished.json", "folds/*/checkpoints/[!.]*.ckpt")
+    if not (folder / MANIFEST).exists() or not any(any(folder.glob(pattern)) for pattern in learnt):
+        return None
+    earlier = read_settings(folder)
+    return None if earlier.recipe.trainer.get("fast_dev_run") else earlier
 
 
 def _labels(recipe: Recipe, cohort: pd.DataFrame, start: StoredModel | None) -> tuple[tuple[Task, ...], pd.DataFrame]:
@@ -151,7 +162,7 @@ def _require_same(folder: Path, earlier: Settings, recipe: Recipe, identity: dic
 
 
 def _split(
-    recipe: Recipe, store: TileStore, frame: pd.DataFrame, tasks: tuple[Task, ...], start: StoredModel | None
+    recipe: Recipe, store: TileStore, frame: pd.DataFrame, tasks: tuple[Task, ...], seen: np.ndarray
 ) -> tuple[pd.DataFrame, Split]:
     spec = recipe.split
     if spec.by == "inferred" and frame[["patient", "slide"]].notna().any(axis=1).all():
@@ -160,7 +171,6 @@ def _split(
         from zoo.brats.groups import infer_groups
 
         frame = frame.assign(group=infer_groups(store, frame, tasks, spec))
-    seen = seen_rows(start, frame) if start else np.zeros(len(frame), bool)
     if not seen.any():
         split = make_split(frame, tasks, spec)
     else:

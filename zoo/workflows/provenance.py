@@ -5,15 +5,18 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import pandas as pd
 import yaml
 
 import zoo
+from zoo.data.cohort import cohort_column
+from zoo.data.labels import with_ids
 from zoo.files import PathLike
+from zoo.predictions.table import IDS
 from zoo.recipe import as_plain
+from zoo.spec import ColumnSpec
 from zoo.spec.recipe import Recipe
 from zoo.training.plan import Plan
-
-ID_WORD = re.compile(r"patient|slide|name|case|sample|subject|path|(?<![a-z])id(?![a-z])", re.IGNORECASE)
 
 
 def provenance(plan: Plan, command: str) -> dict[str, Any]:
@@ -24,23 +27,37 @@ def provenance(plan: Plan, command: str) -> dict[str, Any]:
         "command": command,
         "credit": recipe.credit,
         "marks": as_plain(plan.settings.marks),
-        "labels": _label_settings(recipe),
+        "labels": plan.settings.labels,
         "final": recipe.final if recipe.split.folds else "single",
         "started_from": plan.settings.init_checksum,
         "zoo_version": zoo.__version__,
     }
 
 
-def _label_settings(recipe: Recipe) -> dict[str, Any]:
-    """How to read labels from another cohort. Filters on ids or sites describe only this one, and stay behind."""
+def shareable_labels(recipe: Recipe, cohort: pd.DataFrame) -> dict[str, Any]:
+    """Return how a recipe reads labels, for use on another cohort, without the values of any column that identifies.
+
+    A heading cannot tell which do (mrn, donor, barcode), so the data does: most of its values belong to one patient.
+    Filters on the site describe this cohort alone, and stay behind too.
+    """
+    ids = with_ids(cohort, recipe.columns)
+    owners = ids["patient"].fillna(ids["slide"]).fillna(ids["name"])
+
+    def identifies(name: str) -> bool:
+        heading = cohort_column(cohort, recipe.columns.get(name, ColumnSpec()).column or name)
+        if heading is None:
+            return False
+        holders = owners.groupby(cohort[heading], observed=True).nunique()
+        return heading in ("name", "slide", "patient") or (holders == 1).mean() > 0.8
+
     plain = as_plain(recipe)
-    labels = [*plain["tasks"].values(), *([plain["second_stage"]["label"]] if recipe.second_stage else [])]
-    for section in (plain, *labels):
-        section["where"] = {c: v for c, v in section["where"].items() if not ID_WORD.search(c) and c.lower() != "site"}
-    for label in labels:
-        if ID_WORD.search(label["column"] or "") and label["values"]:  # Labels that are given by listing ids.
-            label.update(column=None, values={}, unknown=[])
-    plain["columns"] = {c: spec for c, spec in plain["columns"].items() if not ID_WORD.search(f"{c} {spec['column']}")}
+    labels = plain["tasks"] | ({stage["task"]: stage["label"]} if (stage := plain["second_stage"]) else {})
+    for section in (plain, *labels.values()):
+        section["where"] = {name: v for name, v in section["where"].items() if name != "site" and not identifies(name)}
+    for name, spec in (*labels.items(), *plain["columns"].items()):
+        if spec["values"] and identifies(spec["column"] or name):
+            spec.update(column=None, values={}, unknown=[])
+    plain["columns"] = {name: spec for name, spec in plain["columns"].items() if name not in IDS}
     return {key: plain[key] for key in ("tasks", "columns", "where", "second_stage", "edition")}
 
 
