@@ -180,10 +180,12 @@ def test_what_cannot_be_exported_rightly_is_refused_with_the_reason(
 
 
 @pytest.mark.parametrize("side", [20, 32, 33, 64, 75, 100, 128, 143])
-def test_the_resize_inside_a_wsinfer_model_is_ours_up_to_rounding(side):
+def test_the_resize_inside_a_wsinfer_model_is_ours(side):
     tile = tiny.noise(1, side)
     resized = Resize(32)(torch.from_numpy(tile).permute(0, 3, 1, 2) / 255)[0].permute(1, 2, 0).numpy()
-    assert np.abs(resized - resize(tile[0], 32)).max() < 1.5
+    gaps = np.abs(resized - resize(tile[0], 32))
+    assert gaps.max() <= 1
+    assert gaps.mean() < 0.01
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
@@ -230,4 +232,4 @@ def test_the_real_wsinfer_gives_our_answers_on_the_real_slide(real_data, tmp_pat
     ours = zoo.load(tmp_path / "model", precision="fp32").predict(cut(theirs[["minx", "miny"]].to_numpy(), 150))
     assert (len(theirs) > 50, set(theirs["width"]), np.ptp(ours["idh.mutant"]) > 0.2) == (True, {150}, True)
     print("largest difference", np.abs(theirs["prob_mutant"] - ours["idh.mutant"]).max(), len(theirs))
-    assert theirs["prob_mutant"].to_numpy() == pytest.approx(ours["idh.mutant"].to_numpy(), abs=0.02)
+    assert theirs["prob_mutant"].to_numpy() == pytest.approx(ours["idh.mutant"].to_numpy(), abs=1e-3)

@@ -34,7 +34,8 @@ class Scaffolding(TorchFunctionMode):
         if getattr(func, "__name__", "") in _DRAWS:
             return args[0] if args else kwargs["tensor"]
         if func in _FACTORIES:
-            self._left -= max(LEAST_NUMBERS, torch.empty(*args, **kwargs | {"device": "meta"}).numel())
+            unallocated: dict[str, Any] = kwargs | {"device": "meta"}
+            self._left -= max(LEAST_NUMBERS, torch.empty(*args, **unallocated).numel())
             if self._left < 0:
                 raise ZooError(
                     "The model's config describes a network far larger than its weights. "

@@ -8,12 +8,15 @@ import numpy as np
 
 from zoo.models.config import TEXTURE_WIDTH, Architecture, ModelConfig
 
+Shape = tuple[int, ...]
+
 # Well above any timm architecture's widths and depths. Sizes that multiply are bounded when the network is built.
 MAX_ARGUMENT = 65_536
 MAX_MEMBERS = 1000
-STAIN_SHAPES = {"macenko": {"stains": (2, 3), "peaks": (2,)}, "reinhard": {"mean": (3,), "spread": (3,)}}
-
-Shape = tuple[int, ...]
+STAIN_SHAPES: dict[str, dict[str, Shape]] = {
+    "macenko": {"stains": (2, 3), "peaks": (2,)},
+    "reinhard": {"mean": (3,), "spread": (3,)},
+}
 
 
 def faults(config: ModelConfig, tensors: Mapping[str, np.ndarray]) -> Iterator[str]:

@@ -26,7 +26,7 @@ def to_hub(bundle: Bundle, target: str, public: bool) -> tuple[str, bool]:
             raise ZooError(f"{repository} is public, so nothing was uploaded. Add --public, or name a new repository.")
         present, names = {file.rfilename for file in info.siblings or ()}, (CONFIG, CARD, *bundle.files)
         earlier = _earlier_files(repository, info.sha) if present & (set(names) - {CARD}) else ()
-        operations = [
+        operations: list[CommitOperationAdd | CommitOperationDelete] = [
             *(CommitOperationAdd(name, bundle.folder / name) for name in names),
             *(CommitOperationDelete(name) for name in earlier if name in present and name not in names),
         ]

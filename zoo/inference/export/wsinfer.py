@@ -21,7 +21,10 @@ SCRIPT, SETTINGS = "torchscript_model.pt", "wsinfer.json"
 
 
 class Resize(nn.Module):
-    """`zoo.images.resize`, for images from 0 to 1. WSInfer cuts at the scan's scale, and its own filter blurs more."""
+    """`zoo.images.resize`, from images of 0 to 1 to grey levels. WSInfer cuts at the scan's scale, and blurs more.
+
+    It rounds as OpenCV does: a bias of an eighth of a grey level can move a probability by 0.03.
+    """
 
     def __init__(self, size_px: int) -> None:
         super().__init__()
@@ -31,15 +34,28 @@ class Resize(nn.Module):
         side, factor = images.shape[-1], 8
         while factor > 1 and (side % factor != 0 or side // factor < self.size_px):
             factor = factor // 2
-        images, size = functional.avg_pool2d(images, factor), [self.size_px, self.size_px]
-        if side // factor < 2 * self.size_px:
-            return 255 * functional.interpolate(images, size, mode="bilinear")
-        # Torch's own area filter counts whole pixels, where OpenCV's weighs each by how much of it is covered.
-        edges = torch.linspace(0, side // factor, self.size_px + 1, device=images.device)[:, None]
-        pixels = torch.arange(side // factor, device=images.device)
+        levels = functional.avg_pool2d((255 * images).round(), factor)
+        levels = (levels + 0.5).floor() if factor == 2 else levels.round()
+        return self.bilinear(levels) if side // factor < 2 * self.size_px else self.area(levels)
+
+    def bilinear(self, levels: Tensor) -> Tensor:
+        """In fixed point, with weights out of 2048."""
+        side, whole = levels.shape[-1], levels.to(torch.int32)
+        centres = ((torch.arange(self.size_px, device=levels.device) + 0.5) * side / self.size_px - 0.5).clamp(min=0)
+        first = centres.long()
+        second, weight = (first + 1).clamp(max=side - 1), (2048 * (centres - first)).round().to(torch.int32)
+        rows = (whole.index_select(3, first) * (2048 - weight) + whole.index_select(3, second) * weight) >> 4
+        upper = (rows.index_select(2, first) * (2048 - weight[:, None])) >> 16
+        lower = (rows.index_select(2, second) * weight[:, None]) >> 16
+        return ((upper + lower + 2) >> 2).float()
+
+    def area(self, levels: Tensor) -> Tensor:
+        """Torch's own area filter counts whole pixels, where OpenCV's weighs each by how much of it is covered."""
+        edges = torch.linspace(0, levels.shape[-1], self.size_px + 1, device=levels.device)[:, None]
+        pixels = torch.arange(levels.shape[-1], device=levels.device)
         cover = (torch.minimum(edges[1:], pixels + 1) - torch.maximum(edges[:-1], pixels)).clamp(min=0)
         cover = cover / cover.sum(1, keepdim=True)
-        return 255 * (cover @ images @ cover.T)
+        return (cover @ levels @ cover.T).round()
 
 
 class Logits(nn.Module):
