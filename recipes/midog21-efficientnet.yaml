@@ -12,4 +12,4 @@ tile: {size_px: 128, input_px: 128}
 split: {folds: 4, validation: 0}
 final: refit
 storage: float16
-trainer: {max_epochs: 6}
+trainer: {max_epochs: 8}

@@ -184,3 +184,15 @@ def test_synchronising_batchnorm_for_several_gpus_keeps_the_network_and_its_name
     assert any(isinstance(layer, torch.nn.SyncBatchNorm) for layer in converted.modules())
     assert torch.equal(converted.encoder(tiles), before)
     assert list(converted.state_dict()) == names
+
+
+def test_under_cpu_autocast_only_depthwise_convolutions_stay_in_fp32():
+    module, seen = tiny.module(backbone="efficientnet_b0"), {}
+    for layer in module.encoder.modules():
+        if isinstance(layer, torch.nn.Conv2d):
+            layer.register_forward_hook(
+                lambda conv, _, out: seen.update({(conv.groups > 1, out.dtype): 1}), prepend=True
+            )
+    with torch.autocast("cpu", torch.bfloat16):
+        module.encoder(torch.from_numpy(tiny.noise(2)))
+    assert set(seen) == {(True, torch.float32), (False, torch.bfloat16)}

@@ -21,6 +21,7 @@ from zoo.spec import Task
 from zoo.training.dataset import Batch
 from zoo.training.losses import LossName, TaskLoss
 from zoo.training.metrics import TaskMetrics
+from zoo.training.precision import keep_depthwise_in_fp32
 
 # Tasks, their plain form, or each task's classes by name (none for a regression).
 Tasks = Mapping[str, Sequence[str]] | Sequence[Task | Mapping[str, Any]]
@@ -85,6 +86,7 @@ class MultitaskModule(lightning.LightningModule):
         self.has_starting_weights = pretrained and self.architecture.repository is not None
         built = self.architecture if pretrained else replace(self.architecture, repository=None)
         self.encoder = Encoder(built, self.normalisation).requires_grad_(not freeze)
+        keep_depthwise_in_fp32(self.encoder)
         self.norm = nn.BatchNorm1d(self.encoder.width, affine=False, momentum=None) if head_norm else None
         self.dropout = nn.Dropout(dropout)
         self.head = nn.Linear(self.encoder.width, sum(task.outputs for task in self.tasks))
