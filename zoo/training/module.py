@@ -200,6 +200,7 @@ class MultitaskModule(lightning.LightningModule):
             optimiser = (torch.optim.Adam if self._optimiser == "adam" else torch.optim.AdamW)(learning, **settings)
         if self._schedule == "constant":
             return optimiser
+        self.trainer.fit_loop.setup_data()  # With only `max_steps`, Lightning has not yet counted the batches.
         total = self.trainer.estimated_stepping_batches
         per_epoch = math.ceil(self.trainer.num_training_batches / self.trainer.accumulate_grad_batches)
 
