@@ -117,3 +117,9 @@ def test_a_stage_that_cannot_be_fitted_is_refused_before_training(changes, messa
     with pytest.raises(ZooError, match=message):
         zoo.train("charm-tmb", store, tmp_path, overrides=BRIEF | changes)
     assert not (tmp_path / "folds").exists()
+
+
+def test_zoo_check_finds_a_missing_covariate(store, tmp_path):
+    assert zoo.check(saved(patients_of(store), tmp_path), recipe="charm-tmb").problems == []
+    (problem,) = zoo.check(saved(patients_of(store).drop(columns="age"), tmp_path), recipe="charm-tmb").problems
+    assert "no values in a column named age" in problem

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from zoo.data import covariates
 from zoo.data.cohort import has_ids, read_cohort
 from zoo.data.join import folded
 from zoo.data.labels import NoLabels, resolve_labels
@@ -133,6 +134,11 @@ def _labels_of(recipe: Recipe, cohort: pd.DataFrame, found: Findings) -> tuple[l
             continue
         tasks.append(task)
         labels.append(Label(name, rows[task.truth].reindex(cohort.index), spec.level))
+    if stage := recipe.second_stage:
+        try:
+            covariates.encode(cohort, covariates.find_levels(cohort, stage.covariates, recipe.columns), recipe.columns)
+        except ZooError as error:
+            errors.append(str(error))
     found.problems += dict.fromkeys(errors)
     if tasks:
         truths = {task.truth: label.values for task, label in zip(tasks, labels, strict=True)}
