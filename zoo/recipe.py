@@ -27,7 +27,7 @@ NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 class TextLoader(yaml.SafeLoader):
     """Keeps every scalar but null as text, so that the classes `no`, `2` and `007` survive; field types do the rest."""
 
-    yaml_implicit_resolvers: ClassVar[dict[str, Any]] = {  # type: ignore[misc]
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {
         first: [("tag:yaml.org,2002:null", re.compile(r"^(~|null|)$"))] for first in ("~", "n", "")
     }
 

@@ -43,7 +43,7 @@ def find_levels(frame: pd.DataFrame, names: Iterable[str], columns: Mapping[str,
 
 def encode(frame: pd.DataFrame, levels: Levels, columns: Mapping[str, ColumnSpec]) -> pd.DataFrame:
     """Return a column for each number and each category, NaN where unknown. `NoLabels` where a column is absent."""
-    encoded = {}
+    encoded: dict[str, pd.Series] = {}
     for name, choices in levels.items():
         reading = _reading(frame, name, columns)
         values = reading.values

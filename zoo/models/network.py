@@ -41,11 +41,11 @@ class Encoder(nn.Module):
             load_arrays(self.backbone, weights)
         self.joins_tokens = architecture.embedding == "token_and_mean"
         # Some networks have a hidden layer after pooling, so `num_features` is not what comes out.
-        width = getattr(self.backbone, "head_hidden_size", self.backbone.num_features)
+        width: Any = getattr(self.backbone, "head_hidden_size", self.backbone.num_features)
         self.width: int = 2 * width if self.joins_tokens else width
         self.register_buffer("mean", 255 * torch.tensor(normalisation.mean).view(3, 1, 1), persistent=False)
         self.register_buffer("scale", 1 / (255 * torch.tensor(normalisation.std).view(3, 1, 1)), persistent=False)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, tiles: Tensor) -> Tensor:
         # The permuted view is already channels-last in memory.

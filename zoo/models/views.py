@@ -52,7 +52,7 @@ class Viewer:
             from zoo.slides import stains
 
             source = self.staining([pixels]) if source is None else source
-            views = [stains.normalise(np.ascontiguousarray(view), self.stain, source) for view in views]
+            views = [stains.normalise(np.ascontiguousarray(view), dict(self.stain), source) for view in views]
         return [turned for view in views for turned in orientations(view)] if self.tta else views
 
     def staining(self, sample: Sequence[np.ndarray]) -> Any:

@@ -61,7 +61,8 @@ def classify(pixels: np.ndarray, mpp: float) -> tuple[np.ndarray, np.ndarray]:
     tint = cv2.blur(colour, gap.shape)
     is_faint = (tint >= 7) | (tint >= 3) & (texture >= 4)
     # Both averages reach past the tissue's edge, and so does a JPEG's colour: take that back.
-    mask = cv2.erode(is_faint.view(np.uint8), gap) & (most >= 4) | (colour >= 12) & (most >= 16)
+    faint: np.ndarray = cv2.erode(is_faint.view(np.uint8), gap)
+    mask = faint & (most >= 4) | (colour >= 12) & (most >= 16)
     rim = len(gap)  # Without a rim of glass, the gap between tissue and the slide's edge would close too.
     mask = cv2.morphologyEx(np.pad(mask, rim), cv2.MORPH_CLOSE, gap)[rim:-rim, rim:-rim]
     pen = _pen(red, green, blue, mask, mpp)
@@ -101,7 +102,7 @@ def _pen(red: np.ndarray, green: np.ndarray, blue: np.ndarray, stained: np.ndarr
     is_scarlet = (cv2.subtract(red, blue) > times(cv2.subtract(blue, green), 3, 20)) & is_not_brown
     edges = (is_cold | is_scarlet | (brightest < 100) | (pen > 0)).view(np.uint8)
     for _ in range(min(32, round(_PEN_EDGE_UM / mpp))):
-        pen = cv2.dilate(pen, _NEAR) & edges
+        pen = cv2.bitwise_and(cv2.dilate(pen, _NEAR), edges)
     return cv2.dilate(pen, _NEAR).view(bool)
 
 

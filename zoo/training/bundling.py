@@ -50,7 +50,11 @@ def stored_module(
     tensors |= {} if head_only else prefixed("encoders.0", arrays(module.encoder.backbone))
     if not all(np.isfinite(array).all() for array in tensors.values()):
         raise ZooError("Training ended with weights that are NaN or infinite. Lower --model.lr, in a new run folder.")
-    described = {"licence": "other", "stain": dict(stain) if stain else None, "head_only": head_only} | config
+    described: dict[str, Any] = {
+        "licence": "other",
+        "stain": dict(stain) if stain else None,
+        "head_only": head_only,
+    } | config
     return StoredModel(
         ModelConfig(module.architecture, module.tasks, tile, (module.normalisation,), **described), tensors
     )

@@ -228,7 +228,8 @@ class TileDataModule(lightning.LightningDataModule):
         """Count the batches trained on, not those that workers have read ahead."""
         if self.trainer is None or self._sampler is None:
             return {}
-        epoch, batches = self._sampler.epoch, self.trainer.fit_loop.epoch_loop.batch_progress.current.processed
+        counts: Any = self.trainer.fit_loop.epoch_loop.batch_progress.current
+        epoch, batches = self._sampler.epoch, counts.processed
         if batches >= self.trainer.num_training_batches:
             epoch, batches = epoch + 1, 0
         return {"epoch": epoch, "batches": batches}

@@ -3,6 +3,7 @@
 import statistics
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -41,7 +42,7 @@ from zoo.training.trainer import (
 NORMALISATION_TILES = 2000
 
 
-def build_module(plan: Plan, normalisation: Normalisation | None = None, **changes: object) -> MultitaskModule:
+def build_module(plan: Plan, normalisation: Normalisation | None = None, **changes: Any) -> MultitaskModule:
     settings, init = plan.settings, plan.init()
     kind, arguments = checked_module(plan.recipe.module, plan.recipe.model)
     arguments |= {

@@ -54,7 +54,7 @@ def on_first_rank(cluster: ClusterEnvironment, on_gpus: bool, work: Callable[[],
         backend = "nccl" if on_gpus else "gloo"
         distributed.init_process_group(backend, rank=cluster.global_rank(), world_size=cluster.world_size())
     # Embedding a large store outlasts the usual timeout.
-    patient = distributed.new_group(backend="gloo", timeout=timedelta(days=2))
+    waiting: Any = distributed.new_group(backend="gloo", timeout=timedelta(days=2))
     failure: list[Any] = [None]
     result = None
     if cluster.global_rank() == 0:
@@ -62,7 +62,7 @@ def on_first_rank(cluster: ClusterEnvironment, on_gpus: bool, work: Callable[[],
             result = work()
         except (ZooError, OSError) as error:
             failure = [str(error)]
-    distributed.broadcast_object_list(failure, group=patient)
+    distributed.broadcast_object_list(failure, group=waiting)
     if failure[0]:
         raise ZooError(failure[0])
     return result

@@ -83,7 +83,7 @@ class TrainingSampler(DistributedSampler):
     def __len__(self) -> int:
         return self.steps * self.layout.slots // self.num_replicas
 
-    def __iter__(self) -> Iterator[tuple[int, int]]:  # type: ignore[override]
+    def __iter__(self) -> Iterator[tuple[int, int]]:
         rng = np.random.default_rng([self.seed, self.epoch])
         order = epoch_order(self.tiles, self.draws, self.weights, rng)
         steps = _padded(order[None], self.steps * self.layout.batch_size).reshape(self.steps, -1)
@@ -103,6 +103,6 @@ class EvaluationSampler(DistributedSampler):
         super().__init__(range(tiles), world_size, rank, shuffle=False)  # type: ignore[arg-type]
         self.tiles = tiles
 
-    def __iter__(self) -> Iterator[tuple[int, int]]:  # type: ignore[override]
+    def __iter__(self) -> Iterator[tuple[int, int]]:
         positions = _padded(np.arange(self.tiles)[None], self.total_size)[0]
         return ((int(position), 0) for position in positions[self.rank :: self.num_replicas])

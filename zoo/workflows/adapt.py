@@ -69,7 +69,7 @@ def adapt(
     with output_folder(out, "adapt", ADAPT_FILES) as folder:
         if not _has_labels(recipes["head"], store, table, bool(overrides)):
             return _without_labels(source, store, folder)
-        plans = {}
+        plans: dict[str, Plan] = {}
         for name, recipe in (recipes | {BATCH_NORM: recipes["fine-tune"]}).items():
             with quiet(bool(plans)):
                 plans[name] = make_plan(recipe, store, folder / "candidates" / name, table, source.folder)

@@ -34,7 +34,7 @@ class Outcome:
 
     def __str__(self) -> str:
         scores = wording.summary(self.metrics) if self.metrics.get("tasks") else ""
-        lines = [scores, *self.metrics.get("findings", ()), self.model and f"Model: {self.model}"]
+        lines = [scores, *self.metrics.get("findings", ()), f"Model: {self.model}" if self.model else ""]
         return "\n".join(filter(None, [*lines, f"Report: {self.report}"]))
 
 

@@ -4,6 +4,7 @@ import io
 import warnings
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -110,7 +111,7 @@ def write_wsinfer(model: StoredModel, out: Path, task: Task) -> float:
             "spacing_um_px": tile.mpp,
             "transform": [{"name": "ToTensor"}],
         }
-        stated = description(model, attention=False) | {
+        stated: dict[str, Any] = description(model, attention=False) | {
             "views": "Resizing, normalisation and any flips and turns are inside."
         }
         stated["tasks"] = [each for each in stated["tasks"] if each["name"] == task.name]
