@@ -16,6 +16,7 @@ from zoo.evaluation.scores import headline
 from zoo.images import encode
 from zoo.inference import features
 from zoo.models.stored import StoredModel
+from zoo.synthetic.cohort import make_cohort
 from zoo.synthetic.tiles import make_tiles
 from zoo.training import fitting
 
@@ -58,6 +59,17 @@ def test_the_bundle_gives_the_held_out_predictions_by_every_route(run, store, tm
         assert table.set_index("name")["label.tumour"][expected.index].tolist() == pytest.approx(
             expected.tolist(), abs=1e-4
         )
+
+
+def test_a_slide_is_embedded_and_predicted_with_its_tables_label(run, tmp_path):
+    make_cohort(tmp_path, patients=2, as_slides=True)
+    table = pd.read_csv(tmp_path / "cohort.csv")[["path", "patient"]].assign(label=["normal", "Tumour"])
+    table.to_csv(tmp_path / "labelled.csv", index=False)
+    zoo.predict(run.model, tmp_path / "labelled.csv", tmp_path / "out", precision="fp32")
+    tiles = pd.read_csv(tmp_path / "out/tiles.csv")
+    assert tiles.groupby("patient")["truth.label"].unique().str.join("").tolist() == ["normal", "tumour"]
+    zoo.embed(run.model, tmp_path / "labelled.csv", tmp_path / "features", precision="fp32")
+    assert sorted(pd.read_parquet(tmp_path / "features/tiles.parquet")["name"]) == sorted(tiles["name"])
 
 
 def test_shards_are_streamed_and_joined_to_a_table(run, store, tmp_path):

@@ -91,6 +91,8 @@ def make_plan(recipe: Recipe, store: TileStore, folder: Path, table: PathLike | 
             raise ZooError(f"{folder} holds a run with other labels or ids. Give the same --table, or a new --out.")
         return replace(plan, settings=replace(earlier, recipe=recipe, **sources))
     remove(folder / "folds")
+    if store.skipped:
+        say(f"{store.folder} lacks {len(store.skipped):,} files that could not be read: {listing(store.skipped, 3)}.")
     seen = seen_rows(start, with_ids(given, recipe.columns)) if start else pd.Series(False, given.index)
     frame, split = _split(recipe, store, frame, tasks, seen[frame.index].to_numpy())
     if recipe.second_stage:

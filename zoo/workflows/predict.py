@@ -2,25 +2,26 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from zoo.data.cohort import read_cohort
-from zoo.data.join import folded
+from zoo.data.join import folded, join
 from zoo.data.labels import truth_for
 from zoo.data.slide_inputs import TABLE_SUFFIXES
 from zoo.data.sources import expand
 from zoo.errors import ZooError, listing
 from zoo.files import PathLike, output_folder
-from zoo.inference.inputs import Source, open_sources, predicted, scale_notes
+from zoo.inference.inputs import open_sources, predicted, scale_notes
 from zoo.inference.loading import as_predictor
 from zoo.inference.predictor import Predictor
 from zoo.predictions.marks import Marks
 from zoo.predictions.table import PREDICTION_FILES, Predictions, write_predictions
-from zoo.progress import say
+from zoo.progress import quiet, say
 from zoo.recipe import load_recipe, validated
 from zoo.spec.recipe import Recipe
 from zoo.workflows.conflicts import who_conflicts
@@ -43,12 +44,8 @@ class Predicted:
         tiles, lines = self.predictions.tiles, list(self.predictions.marks.cautions)
         if "unfamiliar" in tiles and len(tiles):
             batch = tiles.reindex(columns=["slide", "patient"]).astype("str")
-            shares = (
-                tiles["unfamiliar"]
-                .astype(float)
-                .groupby(batch["slide"].fillna(batch["patient"]).fillna("the tiles"))
-                .mean()
-            )
+            owners = batch["slide"].fillna(batch["patient"]).fillna("the batch")
+            shares = tiles["unfamiliar"].astype(float).groupby(owners).mean()
             if odd := [f"{name} ({share:.0%} of tiles)" for name, share in shares.items() if share > UNFAMILIAR_SHARE]:
                 lines.append(f"Unlike the training data, so treat their answers with care: {listing(odd, 5)}.")
         if (conflicts := who_conflicts(self.predictions)) and len(conflicts.cases):
@@ -95,17 +92,20 @@ def predict(
     sources, labels = open_sources(model, input_paths(others), table), label_settings(model)
     notes = [note for source in sources for note in scale_notes(model, source.frame)]
     marks = Marks(model.marks.synthetic or any(source.synthetic for source in sources), notes=tuple(notes))
+    lists = [path for path in paths if path.suffix.lower() in TABLE_SUFFIXES and path.is_file()]
+    listed = [read_cohort(path) for path in [*lists, *filter(None, [table])] if len(slides)]
     stage = None
     if model.config.second_stage:
         from zoo.workflows.second_stage import SecondStage
 
-        lists = [path for path in paths if path.suffix.lower() in TABLE_SUFFIXES and path.is_file()]
-        cohorts = [_about(slides, read_cohort(path)) for path in [*lists, *filter(None, [table])] if len(slides)]
+        cohorts = [_about(slides, cohort) for cohort in listed]
         stage = SecondStage.read(model, [*cohorts, *(source.frame for source in sources)], labels, strict=False)
     with output_folder(out, "predict", (*PREDICTION_FILES, *SLIDE_OUTPUTS)) as folder:
-        tables = [predicted(model, _with_truth(model, source, labels)) for source in sources]
+        tables = [predicted(model, replace(s, frame=_with_truth(model, s.frame, labels))) for s in sources]
         results = predict_slides(model, slides, folder)
-        tables += [results.tiles] if len(results.tiles) or not tables else []
+        if len(results.tiles) or not tables:
+            truth = _slide_truth(model, slides, listed, labels)
+            tables.append(results.tiles.join(truth, on="slide") if len(results.tiles) else results.tiles)
         tiles = pd.concat(tables, ignore_index=True)
         predictions = Predictions(tiles, model.tasks, model.pooling, model.checksum, marks)
         predictions = stage.added_to(predictions) if stage else predictions
@@ -125,12 +125,19 @@ def _expanded(paths: Sequence[Path]) -> list[Path]:
     return [found for path in paths for found in (expand(path) if set(str(path)) & set("*?{") else [path])]
 
 
-def _with_truth(model: Predictor, source: Source, labels: Recipe) -> Source:
+def _slide_truth(model: Predictor, slides: pd.DataFrame, tables: list[pd.DataFrame], labels: Recipe) -> pd.DataFrame:
+    frame = slides.reindex(columns=["slide", "patient"]).astype("str")
+    for table in tables:
+        with quiet(), suppress(ZooError):  # A table may be about other inputs than these slides.
+            frame = join(frame, table)
+    return _with_truth(model, frame, labels).set_index("slide").filter([task.truth for task in model.tasks])
+
+
+def _with_truth(model: Predictor, frame: pd.DataFrame, labels: Recipe) -> pd.DataFrame:
     """Labels are only a convenience here, so those of another task do not stop the prediction."""
-    frame = source.frame
     for task in model.tasks:
         try:
             frame = truth_for(frame, [task], labels.tasks, labels.columns)
         except ZooError:
             say(f"The input's {task.name} labels do not fit the model's, and are left out; zoo evaluate says why.")
-    return Source(frame, source.tiles, source.synthetic)
+    return frame
