@@ -2,7 +2,8 @@ import pytest
 from PIL import Image
 
 from tests.made_slides import glass
-from zoo.data.slide_inputs import slide_table
+from zoo.data.cohort import read_cohort
+from zoo.data.slide_inputs import slide_table, with_slide_names
 from zoo.errors import ZooError
 from zoo.spec import TileSpec
 from zoo.synthetic.writer import write_slide
@@ -85,3 +86,38 @@ def test_one_pixel_size_for_many_slides_fills_gaps_only(tmp_path, capsys):
     assert slide_table(paths, mpp=0.5)[0]["mpp"].fillna(0).tolist() == [0, 0.5]
     assert "own (0.25)" in capsys.readouterr().err
     assert slide_table(paths[:1], mpp=0.5)[0]["mpp"].tolist() == [0.5]
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("slide,patient\nx/1.svs,P1\n2.svs,p1\n", ["x/1.svs", "2.svs"]),
+        ("path,patient\nx/1.svs,P1\ny/1.svs,P1\n2.svs,p1\n", ["x/1.svs", "y/1.svs", "2"]),
+        ("path,slide,patient\nx/1.svs,2,P1\n2.svs,,P1\n", ["2", "2.svs"]),
+    ],
+)
+def test_tiling_and_prediction_find_the_same_slides_under_the_same_ids(tmp_path, text, names):
+    for name in ("x/1.svs", "y/1.svs", "2.svs"):
+        slide(tmp_path / "scans" / name)
+    (table := tmp_path / "scans/t.csv").write_text(text)
+    predicted, tiled = slide_table([table])[0], with_slide_names(read_cohort(table))
+    assert predicted["slide"].tolist() == tiled["slide"].tolist() == names
+    assert predicted["path"].tolist() == tiled["path"].tolist()
+    assert set(predicted["patient"]) == {"P1"}
+
+
+def test_a_file_named_007_finds_the_row_that_a_spreadsheet_saved_as_7(tmp_path):
+    (tmp_path / "t.csv").write_text("slide,patient\n7,P1\n8,P2\n008,P3\n")
+    slides, _ = slide_table([slide(tmp_path / "007.svs"), slide(tmp_path / "008.svs")], tmp_path / "t.csv")
+    assert slides["patient"].tolist() == ["P1", "P3"]
+
+
+@pytest.mark.parametrize("mpp", [0, -0.5, 250])
+def test_an_impossible_pixel_size_does_not_turn_a_region_into_one_tile(tmp_path, mpp):
+    with pytest.raises(ZooError, match="no scan's microns per pixel"):
+        slide_table([image(tmp_path / "large.png", 128)], mpp=mpp, tile=TILE)
+
+
+def test_a_slide_given_as_the_table_is_called_an_image(tmp_path):
+    with pytest.raises(ZooError, match="is an image, not a table"):
+        read_cohort(slide(tmp_path / "a.SVS"))

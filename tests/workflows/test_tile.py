@@ -189,3 +189,27 @@ def test_twenty_kills_leave_no_false_store_and_a_rerun_gives_the_clean_one(tmp_p
         assert resumed.fingerprint == clean.fingerprint
         assert all(path.read_bytes() == clean.shards[name].read_bytes() for name, path in resumed.shards.items())
     assert unfinished >= 5
+
+
+def test_another_patients_slide_does_not_replace_a_stored_one_of_the_same_id(table, out):
+    first, second = pd.read_csv(table)["path"][:2]
+
+    def tiled(path, patient, **options):
+        table.write_text(f"slide,path,patient\n1,{path},{patient}\n")
+        return zoo.tile(table, out, **TILES, **options).store.index
+
+    before = tiled(first, "A")
+    with pytest.raises(ZooError, match="other patients' slides under the ids 1"):
+        tiled(second, "B")
+    assert TileStore.open(out).index.equals(before)
+    assert set(tiled(first, "corrected")["patient"]) == {"corrected"}
+    assert set(tiled(second, "B", prune=True)["hash"]).isdisjoint(before["hash"])
+
+
+def test_files_of_one_name_in_two_folders_are_two_slides_with_their_own_labels(table, out):
+    for site, path in zip("ab", pd.read_csv(table)["path"], strict=False):
+        table.with_name(site).mkdir()
+        shutil.copy(table.parent / path, table.with_name(site) / "1.svs")
+    table.write_text("path,patient,grade\na/1.svs,A,2\nb/1.svs,B,4\n")
+    frame = zoo.tile(table, out, **TILES).store.labelled(table)[["slide", "patient", "grade"]]
+    assert frame.drop_duplicates().to_numpy().tolist() == [["a/1.svs", "A", "2"], ["b/1.svs", "B", "4"]]

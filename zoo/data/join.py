@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from zoo.data.cohort import SPELLINGS, has_ids
-from zoo.data.tables import TEXT, column_key, numbers
+from zoo.data.tables import SUFFIX, TEXT, column_key, numbers
 from zoo.errors import ZooError, listing
 from zoo.progress import say
 
@@ -19,7 +19,6 @@ CONFLICT = "<conflict> "
 RESERVED = ("key", "name", "shard", "offset", "length", "hash", "crc", "blank", "size_px", "path", "annotations")
 NUMERIC = ("x", "y", "width", "height", "mpp")
 LOOKUP_ROWS = 500_000  # Bounds the hash table, which takes 200 bytes a row.
-SUFFIX = r"\.(jpe?g|png|tiff?|svs|ndpi|mrxs|scn|vms|vmu|bif|dcm|czi|svslide)$"
 
 
 def join(tiles: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
@@ -51,7 +50,7 @@ def join(tiles: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
             if before is not None:
                 after = (after if column == "mpp" else after.round()).fillna(before).astype(before.dtype)
         elif column in (*IDS, "site"):
-            after = pd.Series(_one_spelling(values).array.take(rows, allow_fill=True), index=tiles.index)
+            after = pd.Series(one_spelling(values).array.take(rows, allow_fill=True), index=tiles.index)
             after = after.fillna(before) if before is not None and after.hasnans else after
         else:
             after = pd.Series(pd.Categorical(values).take(rows, allow_fill=True), index=tiles.index)
@@ -99,7 +98,7 @@ def _whole_number(ids: pd.Series) -> pd.Series:
     return folded(ids).str.replace(r"^0*([0-9]+)(\.0+)?$", r"\1", regex=True)
 
 
-def _one_spelling(ids: pd.Series) -> pd.Series:
+def one_spelling(ids: pd.Series) -> pd.Series:
     """Give ids that differ only in letter case one spelling, so that a patient is counted once."""
     distinct = pd.Series(ids.dropna().unique()).sort_values()
     first = distinct.groupby(folded(distinct)).transform("first")
@@ -116,7 +115,7 @@ def _match(tiles: pd.DataFrame, table: pd.DataFrame, origin: str) -> tuple[str, 
         )
     for on, column in offered:
         if has_ids(tiles, on):
-            ids = table[column] if on == "name" else _one_spelling(table[column])
+            ids = table[column] if on == "name" else one_spelling(table[column])
             if on == "name":
                 rows = _rows(tiles[on], ids, origin, tiles.get("label"))
             else:

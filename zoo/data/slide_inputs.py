@@ -1,9 +1,10 @@
 """Pick out the slides among a command's inputs, and give each its ids."""
 
 import os
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,19 @@ import pandas as pd
 from PIL import Image
 
 from zoo.data.cohort import has_ids, read_cohort
+from zoo.data.join import one_spelling
 from zoo.data.sources import is_image, walk
 from zoo.data.store import is_store
+from zoo.data.tables import SUFFIX, TEXT
 from zoo.errors import ZooError, listing
 from zoo.files import PathLike
 from zoo.progress import say
 from zoo.slides.formats import SLIDE_SUFFIXES, dicom_series, is_slide
-from zoo.slides.reader import SCALE_TOLERANCE, open_slide
+from zoo.slides.reader import PLAUSIBLE_MPP, SCALE_TOLERANCE, open_slide
 from zoo.spec import TileSpec
 
 COLUMNS = ("path", "slide", "patient", "site", "mpp", "annotations")
-TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")  # The last two get a message.
 
 Row = dict[str, Any]  # Holds only the columns that are known.
 
@@ -35,6 +38,8 @@ def slide_table(
     where a pixel size is stated for it and it is larger than a `tile`. Among several slides, `mpp` is for those with
     no pixel size of their own.
     """
+    if mpp is not None and not PLAUSIBLE_MPP[0] <= mpp <= PLAUSIBLE_MPP[1]:
+        raise ZooError(f"{mpp:g} is no scan's microns per pixel. Set --mpp to about 0.25 at 40x, or 0.5 at 20x.")
     known = _Listed(table)
     rows: list[Row] = []
     others: list[PathLike] = []
@@ -60,11 +65,32 @@ def slide_table(
         others += rest if found or path.suffix.lower() in TABLE_SUFFIXES else [source]
     rows = _named(_once(rows))
     if mpp is not None:
-        _fill_pixel_sizes(rows, mpp)
+        fill_pixel_sizes(rows, mpp)
     if table is not None and (missed := [row["slide"] for row in rows if "listed" not in row]) and known.names_slides:
         say(f"{table} has no row for {listing(missed, 5)}.")
-    frame = pd.DataFrame(rows, columns=COLUMNS)
-    return frame.astype(dict.fromkeys(COLUMNS, "str") | {"mpp": float}), others
+    frame = pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(COLUMNS, "str") | {"mpp": float})
+    return frame.assign(patient=one_spelling(frame["patient"]), site=one_spelling(frame["site"])), others
+
+
+def with_paths(cohort: pd.DataFrame) -> pd.DataFrame:
+    """With no `path` column, slide ids such as `a.svs` are the paths."""
+    if "path" in cohort or not has_ids(cohort, "slide"):
+        return cohort
+    folder = Path(cohort.attrs["origin"]).absolute().parent
+    paths = cohort["slide"].map(lambda name: str(folder / name.replace("\\", "/")), na_action="ignore")
+    are_files = any(Path(path).is_file() for path in paths.dropna() if re.search(SUFFIX, path.lower()))
+    return cohort.assign(path=paths) if are_files else cohort
+
+
+def with_slide_names(cohort: pd.DataFrame) -> pd.DataFrame:
+    """Give a table's slides the paths and the ids that `slide_table` would."""
+    if not has_ids(cohort := with_paths(cohort), "path"):
+        return cohort
+    paths = cohort["path"].map(os.path.normpath, na_action="ignore")
+    stated = cohort.reindex(columns=["slide"])["slide"].astype(TEXT)
+    stated = stated.fillna(stated.groupby(paths).transform("first"))
+    names = _names_of(paths[stated.isna()].dropna(), stated.dropna())
+    return cohort.assign(slide=stated.fillna(paths.map(names).astype(TEXT)))
 
 
 def _rows(frame: pd.DataFrame) -> list[Row]:
@@ -74,7 +100,7 @@ def _rows(frame: pd.DataFrame) -> list[Row]:
 
 
 def _listed_files(path: Path) -> list[Row]:
-    frame = read_cohort(path)
+    frame = with_paths(read_cohort(path))
     if not has_ids(frame, "path"):
         raise ZooError(f"{path} has no path column, so it names no files. Add one, or pass the table with --table.")
     if blank := int(frame["path"].isna().sum()):
@@ -112,6 +138,8 @@ class _Listed:
         rows = self._by_path.get(os.path.realpath(path), []) if self._by_path else []
         if not rows and self._by_name:
             named = [row for name in (Path(path).name, Path(path).stem) for row in self._by_name.get(_folded(name), [])]
+            if not named and (stem := Path(path).stem).isdecimal():  # Spreadsheets turn 007 into 7.
+                named = self._by_name.get(str(int(stem)), [])
             # A row that points to another file is about that file, whatever its name.
             rows = [row for row in named if "path" not in row or not Path(row["path"]).exists()]
         return _agreed(rows, path, self._table) | {"path": path}
@@ -172,27 +200,33 @@ def _once(rows: list[Row]) -> list[Row]:
 
 
 def _named(rows: list[Row]) -> list[Row]:
-    """Name a slide by its file's stem, with as much more of its path as it takes to tell it from the others."""
     stated = Counter(row["slide"] for row in rows if "slide" in row)
     if shared := next((name for name, count in stated.items() if count > 1), None):
         paths = listing(row["path"] for row in rows if row.get("slide") == shared)
         raise ZooError(
             f"The slide id {shared} fits more than one file ({paths}). List each path with an id of its own."
         )
-    waiting = [(row, Path(os.path.abspath(row["path"]))) for row in rows if "slide" not in row]  # noqa: PTH100
-    taken, depth = set(stated), 0
+    names = _names_of((row["path"] for row in rows if "slide" not in row), stated)
+    return [{"slide": names.get(row["path"])} | row for row in rows]
+
+
+def _names_of(paths: Iterable[str], stated: Iterable[str]) -> dict[str, str]:
+    """Name a slide by its file's stem, with as much more of its path as it takes to tell it from the others."""
+    waiting = {path: Path(os.path.abspath(path)) for path in paths}  # noqa: PTH100
+    found, taken, depth = {}, set(stated), 0
     while waiting:
-        names = ["/".join(path.parts[-depth:]) if depth else path.stem for _, path in waiting]
-        counts = Counter(names)
-        for (row, path), name in zip(waiting, names, strict=True):
-            if (counts[name] == 1 and name not in taken) or depth > len(path.parts):
-                row["slide"] = name
+        names = {key: "/".join(path.parts[-depth:]) if depth else path.stem for key, path in waiting.items()}
+        counts = Counter(names.values())
+        for key, name in names.items():
+            if (counts[name] == 1 and name not in taken) or depth > len(waiting[key].parts):
+                found[key] = name
                 taken.add(name)
-        waiting, depth = [entry for entry in waiting if "slide" not in entry[0]], depth + 1
-    return rows
+                del waiting[key]
+        depth += 1
+    return found
 
 
-def _fill_pixel_sizes(rows: list[Row], mpp: float) -> None:
+def fill_pixel_sizes(rows: list[Row], mpp: float) -> None:
     """One figure for a mixed batch must not rescale the slides that know their own."""
     kept = []
     for row in rows:

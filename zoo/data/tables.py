@@ -34,6 +34,7 @@ NO_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none", "unknown", "-", "--", "
 TOTALS = r"(grand )?(totals?|sum|mean|median|average):?"
 DECIMAL_COMMA = r"[-+]?(\d+|\d{1,3}(\.\d{3})+),\d+([eE][-+]?\d+)?"
 GROUPED = r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?"
+SUFFIX = r"\.(jpe?g|png|tiff?|svs|ndpi|mrxs|scn|vms|vmu|bif|dcm|czi|svslide)$"
 
 Row = Sequence[str]
 
@@ -45,7 +46,10 @@ def read_table(path: PathLike) -> pd.DataFrame:
     """
     path = Path(path)
     if not path.is_file():
-        raise ZooError(f"There is no table at {path}. Name a CSV, TSV or xlsx file.")
+        cause = f"{path} is a folder, not a table" if path.is_dir() else f"There is no table at {path}"
+        raise ZooError(f"{cause}. Name a CSV, TSV or xlsx file.")
+    if re.search(SUFFIX, path.name.lower()):
+        raise ZooError(f"{path} is an image, not a table. List it in a CSV, under the heading path, and name that.")
     if path.suffix.lower() in (".xls", ".ods", ".numbers"):
         raise ZooError(f"{path} is in a format that zoo does not read. Save it as xlsx or CSV.")
     _check_size(path, path.stat().st_size)

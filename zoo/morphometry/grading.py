@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from zoo.data.cohort import has_ids, read_cohort
-from zoo.data.slide_inputs import TABLE_SUFFIXES
+from zoo.data.slide_inputs import TABLE_SUFFIXES, with_paths
 from zoo.errors import ZooError, listing
 from zoo.files import PathLike, output_folder, replacing
 from zoo.models.bundle import CONFIG, read_bundle
@@ -123,7 +123,7 @@ def _as_table(
     if len(sources) == 1 and (first / MANIFEST).is_file():
         return first, table
     if is_table:
-        listed = read_cohort(first)
+        listed = with_paths(read_cohort(first))
         if not (needs_images and has_ids(listed, "path") and listed.columns.intersection(list(IMAGE_FEATURES)).empty):
             return first, table
     cohort = table or (first if is_table else None)

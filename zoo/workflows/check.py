@@ -9,6 +9,7 @@ from zoo.data import covariates
 from zoo.data.cohort import has_ids, read_cohort
 from zoo.data.join import folded
 from zoo.data.labels import NoLabels, resolve_labels
+from zoo.data.slide_inputs import with_slide_names
 from zoo.data.splits import make_split
 from zoo.errors import ZooError, listing
 from zoo.files import PathLike
@@ -21,7 +22,6 @@ from zoo.synthetic.tissue import MARKER
 from zoo.workflows import check_labels
 from zoo.workflows.check_labels import Findings, Label, plural
 from zoo.workflows.check_slides import check_slides
-from zoo.workflows.slide_list import with_slide_names
 
 MOST_LABELS_SHOWN = 20
 LEAST_PER_CLASS = 3  # One each to train, validate and test on.

@@ -1,7 +1,6 @@
 """The slides that a cohort table lists, as `zoo check` and `zoo tile` both read them."""
 
 import hashlib
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,9 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from zoo.data.cohort import has_ids
-from zoo.data.join import SUFFIX, folded
-from zoo.data.tables import TEXT
+from zoo.data.join import folded
 from zoo.errors import listing
 from zoo.slides.annotations import Region, regions_on
 from zoo.slides.formats import file_identity
@@ -32,19 +29,6 @@ class ListedSlide:
         """Yield the slide, and the regions drawn on it, if any."""
         with open_slide(self.path, self.mpp) as slide:
             yield slide, regions_on(slide, self.annotations) if self.annotations else []
-
-
-def with_slide_names(cohort: pd.DataFrame) -> pd.DataFrame:
-    """Name each slide that has no id by its file. With no `path` column, ids such as `a.svs` are the paths."""
-    if "path" not in cohort and has_ids(cohort, "slide"):
-        folder = Path(cohort.attrs["origin"]).absolute().parent
-        paths = cohort["slide"].map(lambda name: str(folder / name.replace("\\", "/")), na_action="ignore")
-        if any(Path(path).is_file() for path in paths.dropna() if re.search(SUFFIX, path.lower())):
-            cohort = cohort.assign(path=paths)
-    if not has_ids(cohort, "path"):
-        return cohort
-    stems = cohort["path"].map(lambda path: Path(path).stem, na_action="ignore").astype(TEXT)
-    return cohort.assign(slide=cohort["slide"].fillna(stems) if "slide" in cohort else stems)
 
 
 def list_slides(cohort: pd.DataFrame) -> tuple[list[ListedSlide], dict[str, str]]:

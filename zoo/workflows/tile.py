@@ -3,7 +3,7 @@
 import base64
 import threading
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, cast
@@ -12,6 +12,7 @@ import pandas as pd
 
 from zoo.data.cohort import has_ids, read_cohort
 from zoo.data.join import folded, join
+from zoo.data.slide_inputs import with_slide_names
 from zoo.data.store import TileStore
 from zoo.data.tables import TEXT, find_column
 from zoo.data.writer import StoreWriter, writing_store
@@ -23,7 +24,7 @@ from zoo.recipe import load_recipe, recipe_names, validated
 from zoo.reports.contact_sheet import SHEETS, SLIDES_PER_SHEET, write_sheet
 from zoo.spec import TileSpec
 from zoo.synthetic.tissue import MARKER
-from zoo.workflows.slide_list import ListedSlide, list_slides, with_slide_names
+from zoo.workflows.slide_list import ListedSlide, list_slides
 from zoo.workflows.tile_slide import Settings, cut_slide, shard_name
 
 # The settings, and each slide's shard and rows of the table. Unlike the manifest, it outlives a killed commit.
@@ -91,7 +92,14 @@ def tile(
             if damaged := [name for name, entry in unlisted.items() if not writer.has(entry["shard"])]:
                 raise ZooError(f"{out} has lost the tiles of {listing(damaged)}. List them again, or add --prune.")
             say(f"Keeping slides that {table} does not list: {listing(unlisted, 5)}. --prune would remove them.")
+        if not prune and (others := _namesakes(slides, cohort, earlier, settings)):
+            raise ZooError(
+                f"{out} holds other patients' slides under the ids {listing(others, 5)}. To add these, give them ids "
+                "of their own in a slide column. To replace the old ones, list every slide to keep and add --prune."
+            )
         shards, reused = _cut_all(slides, settings, writer, failed)
+        if changed := [name for name in shards if name in earlier and earlier[name]["shard"] != shards[name]]:
+            say(f"Replacing the tiles of {listing(changed, 5)}, whose file, pixel size or annotations changed.")
         for name in failed.keys() & earlier.keys():
             if name not in shards and writer.has(earlier[name]["shard"]):
                 shards[name] = earlier[name]["shard"]
@@ -157,6 +165,22 @@ def _open_ledger(writer: StoreWriter, settings: Settings) -> Entries:
 
 def _write_ledger(writer: StoreWriter, settings: Settings, entries: Entries) -> None:
     write_json(writer.folder / LEDGER, {"format": LEDGER_FORMAT, "settings": asdict(settings), "slides": entries})
+
+
+def _namesakes(slides: list[ListedSlide], cohort: pd.DataFrame, earlier: Entries, settings: Settings) -> list[str]:
+    """Return the stored ids that now have another file and another patient, as when two sites both count from 1."""
+    if not earlier or "patient" not in cohort:
+        return []
+    patients = folded(cohort["patient"]).groupby(cohort["slide"]).first().dropna()
+    found = []
+    for listed in (listed for listed in slides if listed.name in earlier and listed.name in patients):
+        entry = earlier[listed.name]
+        before = set(folded(pd.Series([row.get("patient") for row in entry["rows"]])).dropna())
+        with suppress(OSError):  # Cutting the slide reports it.
+            is_other = before and patients[listed.name] not in before and listed.path.is_file()
+            if is_other and shard_name(listed, settings) != entry["shard"]:
+                found.append(listed.name)
+    return found
 
 
 def _cut_all(
