@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 import pandas as pd
 import pytest
+import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import spearmanr
@@ -116,3 +117,14 @@ def test_a_users_own_labels_are_never_overwritten(tmp_path):
     with pytest.raises(ZooError, match="did not make"):
         features(tmp_path / "a.png", tmp_path, mpp=0.5, masks=True)
     assert (tmp_path / "a.labels.png").read_bytes() == b"mine"
+
+
+def test_only_tissue_inside_the_tables_annotations_is_measured(tmp_path):
+    halves = [draw_nuclei((256, 384), per_mm2=density)[0] for density in (1500, 6000)]
+    write_slide(tmp_path / "s.svs", np.hstack(halves))
+    (tmp_path / "t.csv").write_text("path,annotations\ns.svs,s.geojson\n")
+    for left, half in zip((0, 256), halves, strict=True):  # The same folder: new outlines must be measured anew.
+        (tmp_path / "s.geojson").write_text(shapely.to_geojson(shapely.box(left, 0, left + 256, 384)))
+        table = features(tmp_path / "t.csv", tmp_path / "out").table
+        alone = features(write_slide(tmp_path / f"{left}.svs", half), tmp_path / "alone").table
+        assert table["nuclei_per_mm2"].item() == pytest.approx(alone["nuclei_per_mm2"].item(), rel=0.1)

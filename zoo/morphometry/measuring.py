@@ -121,7 +121,9 @@ def _ids(files: pd.DataFrame) -> dict[str, Any]:
 def _measured(files: pd.DataFrame, out: Path, settings: dict[str, Any], masks: bool, threads: int) -> dict[str, Any]:
     """Return a case's record, which is kept with its pictures under a digest of all that it depends on."""
     sources = [(row["slide"], row["mpp"], file_identity(row["path"])) for row in files.to_dict("records")]
-    key = hashlib.sha256(json.dumps([settings, sources]).encode()).hexdigest()[:16]
+    outlines = [None if pd.isna(path) else path for path in files["annotations"]]
+    drawn = [path and file_identity(path) for path in outlines]
+    key = hashlib.sha256(json.dumps([settings, sources, drawn]).encode()).hexdigest()[:16]
     folder = out / MEASURED / key
     if (folder / RECORD).is_file():
         record = read_json(folder / RECORD)
@@ -132,7 +134,8 @@ def _measured(files: pd.DataFrame, out: Path, settings: dict[str, Any], masks: b
             opened = [stack.enter_context(open_slide(path, mpp)) for path, mpp in files[["path", "mpp"]].to_numpy()]
             for slide, name in zip(opened, files["slide"], strict=True):
                 slide.name = name
-            tiles = [tile for slide in opened for tile in cut_tiles(slide, settings["tile_um"])]
+            pairs = zip(opened, outlines, strict=True)
+            tiles = [tile for slide, outline in pairs for tile in cut_tiles(slide, settings["tile_um"], outline)]
             found = densest(tiles, settings["regions"], threads)
         except (ZooError, OSError) as error:
             return {"row": {"status": "failed", "regions": 0, "nuclei": 0}, "regions": [], "error": str(error)}

@@ -1,7 +1,7 @@
 """A case's regions of interest: the tiles with most nuclei, found without segmenting whole slides."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import cv2
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from zoo.errors import ZooError
+from zoo.files import PathLike
 from zoo.morphometry.nuclei import COARSE_MPP, keep_only, segment, spot_nuclei, unmix
 from zoo.morphometry.outlines import MPP
 from zoo.morphometry.texture import count_levels, sub_visual_features
@@ -56,19 +57,33 @@ class Region:
         return int(self.labels.max())
 
 
-def cut_tiles(slide: Slide, tile_um: float) -> list[Tile]:
+def cut_tiles(slide: Slide, tile_um: float, annotations: PathLike | None = None) -> list[Tile]:
     """Return the tiles that hold tissue. Those at the far edges are smaller, as is an image smaller than a tile."""
     if slide.mpp > MAX_MPP:
         raise ZooError(
             f"{slide.path} has {slide.mpp:g} microns per pixel, too coarse to outline nuclei. Use a scan at 20x or 40x."
         )
     tissue, side = find_tissue(slide), round(tile_um / slide.mpp)
+    if annotations is not None:
+        tissue = _inside(tissue, slide, annotations)
     left, top, width, height = slide.bounds
     if max(width, height) <= 1.05 * side:  # 5120 px is one tile, whichever scanner's 40x it is.
         side = max(width, height)
     corners = product(range(0, height, side), range(0, width, side))
     tiles = [Tile(slide, tissue, (left + x, top + y, min(side, width - x), min(side, height - y))) for y, x in corners]
     return [tile for tile in tiles if tile.mask().any()] or tiles[:1]
+
+
+def _inside(tissue: TissueMask, slide: Slide, annotations: PathLike) -> TissueMask:
+    import shapely
+
+    from zoo.slides.annotations import covered, regions_on
+
+    rows, columns = np.nonzero(tissue.mask)
+    x, y = (columns + 0.5) * tissue.downsample[0], (rows + 0.5) * tissue.downsample[1]
+    mask = np.zeros_like(tissue.mask)
+    mask[rows, columns] = shapely.contains_xy(covered(regions_on(slide, annotations)), x, y)
+    return replace(tissue, mask=mask)
 
 
 def coarse_count(tile: Tile) -> int:
