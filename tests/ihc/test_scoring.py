@@ -159,3 +159,19 @@ def test_real_tiles_are_near_their_masks_share_of_positive_cells(real_data, tmp_
         red, _, blue = (decode((real_data / "ihc" / f"{name}.mask.png").read_bytes()) > 127).sum(axis=(0, 1))
         shares[name] = 100 * red / (red + blue)
     assert slides["mean_dab_percent"].sort_values().index.tolist() == sorted(shares, key=shares.get)
+
+
+def test_one_pixel_size_for_many_slides_does_not_rescale_those_that_state_their_own(tmp_path):
+    for name, mpp in (("P1_CD10.svs", 0.25), ("p1_BCL6.svs", None)):
+        write_slide(tmp_path / name, np.full((64, 64, 3), BLUE, np.uint8), mpp=mpp)
+    slides = list_slides(tmp_path, 0.5)
+    assert slides["mpp"].fillna(0).tolist() == [0, 0.5]
+    assert slides["patient"].tolist() == ["P1", "P1"]
+
+
+@pytest.mark.parametrize(("name", "inside"), [("Tumour area", True), ("Layer 1", True), ("Non-tumor", False)])
+def test_an_outline_of_the_tumour_confines_the_scoring_however_it_is_spelt(tmp_path, name, inside):
+    outline(tmp_path / "a.geojson", **{name: (0, 0, 32, 64)})
+    with open_slide(write_slide(tmp_path / "a.svs", np.full((64, 64, 3), BLUE, np.uint8))) as slide:
+        scored = Outlines(slide, str(tmp_path / "a.geojson")).scored((0, 0, 64, 64), (64, 64))
+    assert (scored[30, 10], scored[30, 50]) == (inside, not inside)

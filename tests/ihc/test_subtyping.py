@@ -166,3 +166,18 @@ def test_a_file_name_gives_its_marker_and_patient():
 def test_172_of_dlbcl_morphs_174_complete_rows_agree(real_data, tmp_path):
     result = zoo.ihc.hans(real_data / "tables" / "dlbcl_morph.csv", tmp_path / "out.csv", thresholds={"bcl6": 30})
     assert (result.complete["agreeing"], result.complete["patients"]) == (172, 174)
+
+
+def test_a_patient_is_one_whatever_a_spreadsheet_did_to_their_id(hans, tmp_path):
+    (tmp_path / "truth.csv").write_text("patient,subtype\n7,GCB\nP1,GCB\n")
+    rows = "007,CD10,50\nP1,CD10,0\np1,BCL6,60\np1,MUM1,0\nz,CD10,50\n"
+    result = hans(f"patient,stain,percent_positive\n{rows}", truth=tmp_path / "truth.csv")
+    assert subtypes(result) == ["GCB"] * 3
+    assert result.agreement["agreeing"] == 2
+    assert "no subtype for z" in result.summary()
+
+
+def test_intensity_scores_are_not_silently_read_as_percentages(hans):
+    with pytest.raises(ZooError, match="intensity scores"):
+        hans(with_cd10(*[0, 1, 2, 3] * 2))
+    assert set(subtypes(hans(with_cd10(*[0, 1, 2, 3] * 2), units={"cd10": "percent"}))) == {"non-GCB"}

@@ -19,7 +19,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     for each in (fit, score):
         each.add_argument("inputs", nargs="+", metavar="INPUT", help="a cohort table, or slides, images or folders")
         each.add_argument("--out", required=True, metavar="DIR")
-        each.add_argument("--mpp", type=float, help="microns per pixel, where the table gives none")
+        each.add_argument("--mpp", type=float, help="microns per pixel, for files that state none")
     fit.add_argument("--recipe", default="dlbcl-hans", help="a name or a file; set any key as --split.folds 5")
     fit.add_argument("--reference", metavar="IMAGE", help="the slide or image whose counterstain all are matched to")
     fit.set_defaults(overrides={})

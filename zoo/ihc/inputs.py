@@ -7,6 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from zoo.data.cohort import read_cohort
+from zoo.data.join import one_spelling
+from zoo.data.slide_inputs import TABLE_SUFFIXES, fill_pixel_sizes, with_paths
 from zoo.data.sources import expand, is_image, walk
 from zoo.data.tables import find_column
 from zoo.errors import ZooError, listing
@@ -14,17 +16,16 @@ from zoo.files import PathLike
 from zoo.ihc.readings import subtype_column
 from zoo.ihc.rule import find_marker
 from zoo.progress import say
-from zoo.slides.reader import is_slide
+from zoo.slides.formats import dicom_series, is_slide
 from zoo.synthetic.tissue import MARKER
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
 MASK_ENDING = ".mask.png"
 OVERLAY_ENDING = ".overlay.jpg"
 COLUMNS = ("slide", "patient", "site", "stain", "path", "annotations", "mask", "mpp")
 
 
 def list_slides(inputs: PathLike | Sequence[PathLike], mpp: float | None = None) -> pd.DataFrame:
-    """Return `COLUMNS` and a table's other columns. A table's own `mpp` wins over the argument.
+    """Return `COLUMNS` and a table's other columns. Among several slides, `mpp` is for those with no pixel size.
 
     With no table, `P7_CD10.svs` and `P7/CD10.svs` are patient P7's CD10. A mask is the table's, or `<stem>.mask.png`.
     """
@@ -37,7 +38,8 @@ def list_slides(inputs: PathLike | Sequence[PathLike], mpp: float | None = None)
     slides = slides.assign(**{name: slides.get(name, pd.NA) for name in COLUMNS}).astype(
         dict.fromkeys(COLUMNS, "string")
     )
-    slides["mpp"] = pd.to_numeric(slides["mpp"]).astype(float).fillna(float("nan") if mpp is None else mpp)
+    slides["mpp"] = pd.to_numeric(slides["mpp"]).astype(float)
+    slides["patient"] = one_spelling(slides["patient"]).astype("string")
     paths = [Path(path) for path in slides["path"]]
     if (twice := pd.Series([path.resolve() for path in paths]).duplicated()).any():
         raise ZooError(f"{listing(slides['path'][twice], 3)} is listed more than once. List each slide once.")
@@ -47,13 +49,18 @@ def list_slides(inputs: PathLike | Sequence[PathLike], mpp: float | None = None)
     beside = [path.with_name(path.stem + MASK_ENDING) for path in paths]
     slides["mask"] = slides["mask"].fillna(pd.Series([str(p) if p.is_file() else None for p in beside], dtype="string"))
     slides["slide"] = _distinct_names(slides["slide"].fillna(stems), slides)
+    if mpp is not None:
+        unscaled = slides[["slide", "path", "mpp"]].to_dict("records")
+        rows = [{str(key): value for key, value in row.items() if pd.notna(value)} for row in unscaled]
+        fill_pixel_sizes(rows, mpp)
+        slides["mpp"] = [float(row.get("mpp", "nan")) for row in rows]
     folders = {path.parent for path in paths + named}
     slides.attrs = {"origin": listing(named, 3), "synthetic": any((folder / MARKER).is_file() for folder in folders)}
     return slides
 
 
 def _from_table(path: Path) -> pd.DataFrame:
-    table = read_cohort(path)
+    table = with_paths(read_cohort(path))
     if "path" not in table or table["path"].isna().all():
         raise ZooError(f"{path} names no slides. Give each slide a row, with its file in a column named path.")
     spelt = {find_column(table, name): name for name in ("mask", "call")} | {subtype_column(table): "subtype"}
@@ -75,6 +82,7 @@ def _from_files(path: Path) -> pd.DataFrame:
         # A MIRAX slide keeps its parts in a folder of its own name.
         parts = {file.with_suffix("") for file in files if file.suffix.lower() == ".mrxs"}
         files = [file for file in files if file.parent not in parts]
+        files = sorted({dicom_series(file) or file: file for file in reversed(files)}.values())  # Its files are levels.
     if not files:
         raise ZooError(f"{path} holds no slides or images. Name their folder, or a cohort table.")
     found = [find_marker(file.stem) for file in files]

@@ -1,11 +1,13 @@
 """What a pathologist drew on a slide: where to score it, and which parts are positive or negative."""
 
+import re
 from pathlib import Path
 
 import cv2
 import numpy as np
 import shapely
 
+from zoo.data.tables import column_key
 from zoo.errors import ZooError
 from zoo.ihc.readings import NEGATIVE, POSITIVE
 from zoo.ihc.superpixels import region_areas
@@ -13,7 +15,9 @@ from zoo.images import UnreadableImage, decode
 from zoo.slides.annotations import regions_on
 from zoo.slides.reader import Box, Slide
 
-TUMOUR = {"tumor", "tumour", "lymphoma", "dlbcl"}
+TUMOUR = "tumour"
+# Any other class is left out, so a missed spelling would score all but the tumour. The last two are viewers' defaults.
+_TUMOUR_NAMES = r"(viable)?(tumou?r|lymphoma|dlbcl)(areas?|regions?|cells|tissue)?\d*|roi\d*|(layer|annotationgroup)\d+"
 UNMARKED, MARKED_NEGATIVE, MARKED_POSITIVE = 0, 1, 2
 # How much of a region must be marked for it to have a label. A mask may mark nuclei alone.
 MIN_OUTLINED, MIN_MASKED = 0.5, 0.1
@@ -33,13 +37,13 @@ class Outlines:
         drawn = regions_on(slide, annotations) if annotations else []
         drawn.sort(key=lambda region: -region.geometry.area)  # The smaller of two that overlap is painted last.
         self._geometries = [region.geometry for region in drawn]
-        self._classes = [(region.label or "tumour").lower() for region in drawn]
-        self._confined = bool(TUMOUR.intersection(self._classes))
+        self._classes = [_class_of(region.label) for region in drawn]
+        self._confined = TUMOUR in self._classes
         self._tree = shapely.STRtree(self._geometries)
 
     def scored(self, box: Box, shape: tuple[int, ...]) -> np.ndarray:
         """Return which pixels count, in a picture of `shape` that spans a level-0 box."""
-        values = [None if name in _MARKS else int(name in TUMOUR) for name in self._classes]
+        values = [None if name in _MARKS else int(name == TUMOUR) for name in self._classes]
         return self._paint(np.full(shape, not self._confined, np.uint8), box, values).view(bool)
 
     def region_labels(self, box: Box, regions: np.ndarray, positive_share: float) -> np.ndarray:
@@ -66,6 +70,10 @@ class Outlines:
                 if rings:
                     cv2.fillPoly(canvas, [np.rint(16 * ring).astype(np.int32) for ring in rings], value, shift=4)
         return canvas
+
+
+def _class_of(label: str | None) -> str:
+    return TUMOUR if not label or re.fullmatch(_TUMOUR_NAMES, column_key(label)) else label.lower()
 
 
 def read_mask(path: Path, slide_size: tuple[int, int]) -> np.ndarray:

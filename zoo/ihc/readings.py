@@ -10,6 +10,7 @@ from zoo.errors import ZooError, listing
 from zoo.ihc.rule import SUBTYPES, find_marker
 
 UNITS = ("percent", "fraction", "call")
+FEWEST_SCORES = 8  # A few patients may all truly lie under 4%.
 POSITIVE = {"positive", "pos", "+", "++", "+++", "+ve", "yes", "true"}
 NEGATIVE = {"negative", "neg", "-", "-ve", "no", "false"}
 UNKNOWN = {
@@ -130,9 +131,15 @@ def _plain(column: pd.Series) -> pd.Series:
 def _unit(bare: pd.Series, written: pd.Series, name: str, where: str) -> str:
     """Say what the numbers with no percent sign are. Only one above 1 proves that they are percentages."""
     signed = written.str.contains("%").any()
+    said_percent = signed or re.search(r"%|percent|pct", name, re.IGNORECASE)
+    if len(bare) >= FEWEST_SCORES and bare.isin([0, 1, 2, 3]).all() and bare.nunique() > 2 and not said_percent:
+        raise ZooError(
+            f"{where} holds only whole numbers from 0 to 3, as intensity scores do, and as percentages all would be "
+            "negative. Write positive or negative, or write each with a percent sign."
+        )
     if bare.empty or bare.max() > 1 or (bare.max() == 0 and signed):
         return "percent"
-    if bare.isin([0, 1]).all() and not signed and not re.search(r"%|percent|pct", name, re.IGNORECASE):
+    if bare.isin([0, 1]).all() and not said_percent:
         return "call"
     if bare.max() == 0:
         return "percent"

@@ -8,7 +8,8 @@ from typing import Any
 import pandas as pd
 
 from zoo.data.cohort import cohort_column, read_cohort
-from zoo.data.tables import numbers
+from zoo.data.join import folded, join, one_spelling
+from zoo.data.tables import TEXT, numbers
 from zoo.errors import ZooError, listing, suggestion
 from zoo.evaluation.wording import estimate_text
 from zoo.files import PathLike, remove, replacing
@@ -18,6 +19,7 @@ from zoo.ihc.rule import MARKERS, PAPER_THRESHOLDS, SUBTYPES, apply_rule, find_m
 from zoo.predictions.marks import Marks
 from zoo.predictions.spreadsheet import write_csv
 from zoo.predictions.table import FORMAT_VERSION, MANIFEST, read_versioned
+from zoo.progress import quiet
 from zoo.synthetic.tissue import MARKER
 
 ADDED = ("subtype", "rule")
@@ -93,7 +95,7 @@ def hans(
     overall = complete = None
     if known is not None:
         calls[SUBTYPE.truth] = known
-        if (twice := calls["patient"].duplicated()).any():
+        if (twice := folded(calls["patient"]).duplicated()).any():
             raise ZooError(f"{path} has several rows for {listing(calls['patient'][twice], 5)}. Keep one a patient.")
         overall, complete = agreement(calls), agreement(calls[positive.notna().all(axis=1)])
     result = Subtypes(calls, cuts, notes, overall, complete, _marks(path))
@@ -154,7 +156,7 @@ def _from_scores(slides: pd.DataFrame, path: Path) -> tuple[pd.DataFrame, dict[s
             f"{path} does not say whose CD10, BCL6 or MUM1 each slide is. Fill in its patient and stain columns, or "
             "score a table with the columns path, patient and stain."
         )
-    slides = slides.assign(stain=markers)
+    slides = slides.assign(stain=markers, patient=one_spelling(slides["patient"]))
     regions = numbers(slides["regions"], path) if "regions" in slides else slides["percent_positive"].notna() * 1.0
     counted = "positive_regions" in slides and "regions" in slides
     positive = (
@@ -201,9 +203,18 @@ def _known_subtypes(
     subtypes = read_subtypes(table[column], str(origin))
     coded = table[column].isin(["0", "1", "0.0", "1.0"]).any()
     notes.append(f"Pathologists' subtypes: column {column}" + (", with 1 as GCB." if coded else "."))
-    if truth and not table["patient"].isin(frame["patient"]).any():
-        raise ZooError(f"{truth} has none of the patients of {path}. Spell their ids alike.")
-    return frame["patient"].map(per_patient(subtypes, table["patient"], str(origin))).astype("string")
+    if not truth:
+        return frame["patient"].map(per_patient(subtypes, table["patient"], str(origin))).astype("string")
+    stated = per_patient(subtypes, one_spelling(table["patient"]), str(origin))
+    stated = stated.rename(SUBTYPE.truth).rename_axis("patient").reset_index().astype(TEXT)
+    try:
+        with quiet():
+            known = join(frame[["patient"]].astype(TEXT), stated)[SUBTYPE.truth].astype("string")
+    except ZooError as error:
+        raise ZooError(f"{truth} cannot be paired with the patients of {path}. Spell their ids alike.") from error
+    if known.isna().any():
+        notes.append(f"{truth} has no subtype for {listing(frame['patient'][known.isna()], 5)}.")
+    return known
 
 
 def _marks(path: Path) -> Marks:
