@@ -266,3 +266,10 @@ def test_the_real_sets_pack_and_split(real_data, tmp_path, tiles, table, later, 
     for fold in make_split(frame, tasks, SplitSpec(folds=4, repeats=3)).folds:
         assert set(frame[tasks[0].truth][fold.train]) == set(tasks[0].classes)
         assert not set(frame["patient"][fold.test]) & set(frame["patient"][[*fold.train, *fold.validation]])
+
+
+def test_shards_with_no_class_map_are_told_where_it_goes(tmp_path):
+    write_tar(tmp_path / "shards/0.tar", {"a.png": picture(noise(0)), "a.cls": b"0"})
+    assert "class_map.json" in str(pack(tmp_path / "shards", tmp_path / "store"))
+    (tmp_path / "shards/class_map.json").write_text('{"CT": 0}')
+    assert "class_map.json" not in str(pack(tmp_path / "shards", tmp_path / "store"))

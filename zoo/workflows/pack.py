@@ -48,6 +48,8 @@ class Packed:
         if len(classes := index["label"].value_counts().sort_index()):
             unlabelled = f"; {n:,} tiles have none" if (n := index["label"].isna().sum()) else ""
             lines.append(f"Classes: {listing((f'{name} {n:,}' for name, n in classes.items()), 20)}{unlabelled}.")
+            if not self.store.notes.get("cls") and all(str(name).isdecimal() for name in classes.index):
+                lines.append("To name these classes, put the shards' class_map.json beside them, and pack again.")
         if not counts:
             lines.append("No tile has a patient or slide. If you know them, give --table, here or when you train.")
         elif 0 < (n := index["patient"].isna().sum()) < len(index):
