@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 # Two test processes with a thread each: the tests' networks are too small to share between threads.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: install demo test lint test-slow cards
 
@@ -23,10 +23,10 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 test: lint
-	$(PYTEST) --numprocesses 2 --dist loadfile
+	$(PYTEST)
 
 test-slow: $(READY)
-	ZOO_TEST_DATA=$${ZOO_TEST_DATA:-$(wildcard ../shared/data)} $(BIN)/pytest -m slow
+	ZOO_TEST_DATA=$${ZOO_TEST_DATA:-$(wildcard ../shared/data)} $(PYTEST) -m slow
 
 cards: $(READY)
 	$(BIN)/python -m zoo.workflows.cards model_cards

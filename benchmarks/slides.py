@@ -9,7 +9,6 @@ Needs Linux. The peers are installed under .peers/ on first use, and the synthet
 import argparse
 import json
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -22,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from machine import describe
 
 from zoo.parallel import cores
 from zoo.progress import say
@@ -192,8 +192,7 @@ def main() -> None:
             except Failed as error:
                 say(str(error))
 
-    cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    machine = f"{cpu[0] if cpu else 'Unknown CPU'}, {cores()} cores, load {load:.1f} at the start"
+    machine = f"{describe()}; load {load:.1f} at the start"
     print(f"{machine}. ResNet-18 on a synthetic 40x slide.\n")
     print(
         "| Tiles | Tool | Count | Warm, tiles/s | zoo's lead | Network alone, tiles/s (share reached) "
