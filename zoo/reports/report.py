@@ -30,14 +30,15 @@ def write_report(
     title: str,
     history: pd.DataFrame | None = None,
     picture: Picture | None = None,
+    opening: Sequence[Section] = (),
     sections: Sequence[Section] = (),
 ) -> None:
     """Write the report of `metrics = score(predictions)`.
 
-    `picture` returns the tile at a row position of the table. The caller's `sections` come after the tasks.
+    `picture` returns the tile at a row position of the table. `opening` comes before the tasks, and `sections` after.
     """
     scored = [task for task in predictions.tasks if task.name in metrics["tasks"]]
-    parts = [_overview(metrics)] if len(scored) > 1 else []
+    parts = [*opening, _overview(metrics)] if len(scored) > 1 else list(opening)
     for task in scored:
         parts += _task_sections(predictions, task, metrics, picture)
     if unscored := [task.name for task in predictions.tasks if task not in scored]:

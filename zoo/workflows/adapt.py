@@ -199,7 +199,7 @@ def _conclude(folder: Path, plan: Plan, candidates: Mapping[str, Candidate], com
     write_predictions(folder / "predictions-before", replace(before, checksum=plan.settings.init_checksum or ""))
     write_predictions(folder / "predictions", after := replace(after, checksum=checksum))
     tried = pd.DataFrame(validation).T.round(3).rename_axis("Candidate").reset_index()
-    sections += [
+    opening = [
         Section(
             "Before and after",
             "On the same test patients, whom neither the training nor the choice has touched. The interval is paired.",
@@ -207,7 +207,7 @@ def _conclude(folder: Path, plan: Plan, candidates: Mapping[str, Candidate], com
         ),
         Section("The choice", f"{metrics['findings'][0]} These scores were used to choose, so they run high.", tried),
     ]
-    write_outcome(folder, after, metrics, plan.store, title=plan.recipe.name, sections=sections)
+    write_outcome(folder, after, metrics, plan.store, title=plan.recipe.name, opening=opening, sections=sections)
     return Outcome(folder, metrics, folder / "model")
 
 

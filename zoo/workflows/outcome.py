@@ -68,6 +68,7 @@ def write_outcome(
     store: TileStore,
     *,
     title: str,
+    opening: Sequence[Section] = (),
     sections: Sequence[Section] = (),
     history: pd.DataFrame | None = None,
 ) -> None:
@@ -75,7 +76,7 @@ def write_outcome(
     reader, rows = store.reader(), predictions.tiles.index
     shown = replace(predictions, tiles=predictions.tiles.reset_index(drop=True))
     write_report(
-        folder / REPORT, shown, metrics, title=title, history=history, sections=sections,
+        folder / REPORT, shown, metrics, title=title, history=history, opening=opening, sections=sections,
         picture=lambda position: reader.pixels(int(rows[position])),
     )  # fmt: skip
     write_json(folder / METRICS, metrics)

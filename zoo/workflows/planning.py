@@ -216,7 +216,7 @@ def _network(recipe: Recipe, tile: TileSpec, start: StoredModel | None) -> tuple
     _, arguments = checked_module(recipe.module, recipe.model)
     frozen = arguments["freeze"]
     if start:
-        say(f"Starting from the given model, a {start.config.architecture.name}.")
+        say(f"Starting from the given model ({start.config.architecture.name}).")
         return start.config.architecture, start.config.normalisation[0], frozen
     pretrained, extra = arguments["pretrained"], arguments["backbone_args"]
     return (*describe(arguments["backbone"], pretrained=pretrained, input_px=tile.input_px, arguments=extra), frozen)
