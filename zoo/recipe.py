@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import TypeAdapter, ValidationError
@@ -27,7 +27,7 @@ NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 class TextLoader(yaml.SafeLoader):
     """Keeps every scalar but null as text, so that the classes `no`, `2` and `007` survive; field types do the rest."""
 
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {
+    yaml_implicit_resolvers = {  # noqa: RUF012
         first: [("tag:yaml.org,2002:null", re.compile(r"^(~|null|)$"))] for first in ("~", "n", "")
     }
 

@@ -94,7 +94,7 @@ def how_to(key: str, settings: dict[str, object]) -> str:
 
     class Dumper(yaml.SafeDumper):
         # So that 2 and no need no quotes.
-        yaml_implicit_resolvers = TextLoader.yaml_implicit_resolvers  # type: ignore[assignment]
+        yaml_implicit_resolvers = TextLoader.yaml_implicit_resolvers
 
     section, _, name = key.partition(".")
     flow = {
