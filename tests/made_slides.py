@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import cv2
 import numpy as np
-import pandas as pd
 import tifffile
 
+from zoo.inference.predictor import Outputs
 from zoo.predictions.table import Marks
 from zoo.spec import Task, TileSpec
 from zoo.synthetic.tissue import Look, draw_tissue
@@ -73,12 +73,12 @@ class Locator:
     fingerprint: str = "first"
     seen: int = 0
     tasks = (Task("spot", ("miss", "hit")),)
-    checksum, threads, job_tiles = "sum", 2, 8
+    checksum, precision, threads, job_tiles = "sum", "auto", 2, 8
     marks, config = Marks(), SimpleNamespace(stain=None)
 
     def run(self, tiles, staining=None):
         self.seen += len(tiles)
         found = centres(tiles) if len(tiles) else np.empty((0, 2))
         hit = ((found >= self.target[:2]) & (found < self.target[2:])).all(axis=1)
-        scores = {"spot": np.where(hit, "hit", "miss"), "spot.miss": 1.0 - hit, "spot.hit": 1.0 * hit}
-        return SimpleNamespace(scores=pd.DataFrame(scores | {"seen_x": found[:, 0], "seen_y": found[:, 1]}))
+        scores = {"spot": np.where(hit, "hit", "miss").astype(object), "spot.miss": 1.0 - hit, "spot.hit": 1.0 * hit}
+        return Outputs(scores | {"seen_x": found[:, 0], "seen_y": found[:, 1]}, found)

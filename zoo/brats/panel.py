@@ -61,6 +61,7 @@ class Panel:
         self._members: list[tuple[Predictor, Task, list[int]]] = []
         for name in models:
             model = as_predictor(name, **loading)
+            model.refuse_int8("an entry")
             task = patch_task(model.tasks, str(name))
             self._members.append((model, task, edition.integers(task.classes, str(name))))
         answered = [integer for _, _, integers in self._members for integer in integers]
@@ -86,8 +87,8 @@ class Panel:
                 failed.append((patch, f"{patch} is unreadable: {error}."))
         total = np.zeros((len(read), len(self._voters)))
         for model, task, integers in self._members if read else ():
-            scores = model.run([pixels[model.tile.read_px] for pixels in decoded]).scores
-            total[:, integers] += scores[task.columns].to_numpy()
+            columns = model.run([pixels[model.tile.read_px] for pixels in decoded]).columns
+            total[:, integers] += np.column_stack([columns[name] for name in task.columns])
         finite = np.isfinite(total.sum(axis=1))
         failed += [(patch, f"{patch} overflows a model at this precision.") for patch in compress(read, ~finite)]
         labels = (total[finite] / np.maximum(self._voters, 1)).argmax(axis=1)

@@ -4,7 +4,7 @@ from zoo.cli.options import add_model, loading
 
 
 def arguments(parser: ArgumentParser) -> None:
-    add_model(parser)
+    add_model(parser, int8=True)
     parser.add_argument("store", metavar="STORE")
     parser.add_argument("--out", required=True, metavar="DIR")
     parser.add_argument("--table", help="a cohort table, joined after those kept in the store")

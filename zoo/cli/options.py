@@ -1,15 +1,30 @@
-"""Arguments that several commands share."""
+"""What several commands share."""
 
+import importlib
+import sys
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from typing import Any
 
 MODEL_HELP = "a catalogue name, a bundle's folder, or hf-hub:org/name@revision"
 
 
-def add_model(parser: ArgumentParser) -> None:
+def import_shard_writer() -> None:
+    """webdataset imports torch where it can, which takes longer than tiling a slide. Its writer has no use for it."""
+    if "torch" not in sys.modules:
+        sys.modules["torch"] = None  # type: ignore[assignment]  # Python's own way to make an import fail.
+        try:
+            importlib.import_module("webdataset")
+        finally:
+            del sys.modules["torch"]
+
+
+def add_model(parser: ArgumentParser, *, int8: bool = False) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("--device", default="auto", help="auto (every local GPU, else the CPU), cpu or cuda:N")
-    parser.add_argument("--precision", default="auto", choices=("auto", "fp32"), help="fp32 is the plain torch path")
+    choices, about = ["auto", "fp32"], "fp32 is the plain torch path"
+    if int8:
+        choices, about = [*choices, "int8"], f"{about}; int8 is faster on CPUs, and checks itself against fp32"
+    parser.add_argument("--precision", default="auto", choices=choices, help=about)
     parser.add_argument("--tta", action=BooleanOptionalAction, help="average each tile's eight flips and turns")
 
 

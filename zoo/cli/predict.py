@@ -5,7 +5,7 @@ from zoo.errors import ZooError
 
 
 def arguments(parser: ArgumentParser) -> None:
-    add_model(parser)
+    add_model(parser, int8=True)
     add_inputs(parser)
     parser.add_argument("--annotations", metavar="FILE", help="predict one slide only inside these outlines")
     parser.add_argument("--parquet", action="store_true", help="write tiles.parquet in place of tiles.csv")

@@ -76,6 +76,14 @@ def check_seals(shards: dict[Path, Seal]) -> None:
         raise ZooError(f"{listing(faults)}. Put back the shards as they were, or make the store again.")
 
 
+def read_range(path: str | Path, offset: int, length: int) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.pread(descriptor, length, offset)
+    finally:
+        os.close(descriptor)
+
+
 class TileReader:
     """Reads tiles by their row in the index. Safe to pickle, fork and share between threads.
 
@@ -95,11 +103,7 @@ class TileReader:
         """Return a tile's file, checked against the index."""
         path = self._paths[self._shard[row]]
         try:
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                data = os.pread(descriptor, self._length[row], self._offset[row])
-            finally:
-                os.close(descriptor)
+            data = read_range(path, self._offset[row], self._length[row])
         except OSError as error:
             raise ZooError(f"Cannot read tile {self._names[row]} from {path}: {error.strerror}.") from error
         if zlib.crc32(data) != self._crc[row]:

@@ -26,11 +26,12 @@ COMPRESSED_SHARDS = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 
 @dataclass
 class Sample:
-    """The members of a shard that share a key. `offset` is where the image's bytes start; `extras` has cls and json."""
+    """The members of a shard that share a key. `offset` and `length` are the image's; `extras` has cls and json."""
 
     key: str
     image: bytes | None = None
     offset: int = 0
+    length: int = 0
     extras: dict[str, Any] = field(default_factory=dict)
 
 
@@ -93,13 +94,13 @@ def stream_shard(path: PathLike) -> Iterator[tuple[str, bytes, dict[str, Any]]]:
     return ((sample.key, sample.image or b"", sample.extras) for sample in read_samples(path))
 
 
-def read_samples(path: PathLike) -> Iterator[Sample]:
-    """Read a shard in flat memory, and name it if it is cut short or damaged.
+def read_samples(path: PathLike, *, images: bool = True) -> Iterator[Sample]:
+    """Read a shard in flat memory, and name it if it is cut short or damaged. Without `images`, each one is empty.
 
     webdataset's own reader gives no offsets, unpickles, and cuts keys at the first dot, which TCGA's names hold.
     """
     # A lone JSON file describes the shard, not a tile.
-    return (sample for sample in _grouped(Path(path)) if sample.image is not None or "cls" in sample.extras)
+    return (sample for sample in _grouped(Path(path), images) if sample.image is not None or "cls" in sample.extras)
 
 
 def stated(shard: Path, sample: Sample, classes: dict[str, str]) -> dict[str, Any]:
@@ -120,16 +121,16 @@ def stated(shard: Path, sample: Sample, classes: dict[str, str]) -> dict[str, An
     return columns
 
 
-def _grouped(path: Path) -> Iterator[Sample]:
+def _grouped(path: Path, images: bool) -> Iterator[Sample]:
     sample = None
     try:
-        for key, suffix, offset, data in _members(path):
+        for key, suffix, member, data in _members(path, images):
             if sample is not None and (key != sample.key or (suffix in IMAGE_SUFFIXES and sample.image is not None)):
                 yield sample
                 sample = None
             sample = sample or Sample(key)
             if suffix in IMAGE_SUFFIXES:
-                sample.image, sample.offset = data, offset
+                sample.image, sample.offset, sample.length = data, member.offset_data, member.size
             else:
                 sample.extras[suffix[1:]] = _parsed(path, key + suffix, data)
     except ZooError:
@@ -151,11 +152,12 @@ def _is_hidden(name: str) -> bool:
     return name.startswith((".", "__MACOSX", "@eaDir")) or name in ("Thumbs.db", "desktop.ini")
 
 
-def _members(path: Path) -> Iterator[tuple[str, str, int, bytes]]:
+def _members(path: Path, images: bool) -> Iterator[tuple[str, str, tarfile.TarInfo, bytes]]:
     if path.name.lower().endswith(COMPRESSED_SHARDS):
         raise ZooError(f"{path} is compressed, so its tiles cannot be read by offset. Decompress it to a plain .tar.")
     try:
         with path.open("rb") as file, tarfile.open(fileobj=file, mode="r:") as tar:
+            size = path.stat().st_size
             while member := tar.next():
                 tar.members.clear()  # type: ignore[attr-defined]
                 name = member.name.removeprefix("./")
@@ -167,10 +169,10 @@ def _members(path: Path) -> Iterator[tuple[str, str, int, bytes]]:
                     continue
                 if member.size > MAX_TILE_BYTES:
                     raise ZooError(f"{path}: {name} is past the limit of 512 MB for a tile. Is it a slide?")
-                file.seek(member.offset_data)
-                if len(data := file.read(member.size)) < member.size:
+                if member.offset_data + member.size > size:
                     raise tarfile.ReadError(f"it ends inside {name}")
-                yield key, suffix, member.offset_data, data
+                file.seek(member.offset_data)
+                yield key, suffix, member, file.read(member.size) if images or suffix not in IMAGE_SUFFIXES else b""
             file.seek(tar.offset)
             # tarfile takes a bad header, or a hole, for the end. A real end is all zeros.
             blocks = iter(lambda: file.read(1 << 20), b"")

@@ -1,33 +1,27 @@
 """Ways to run an encoder: uint8 tiles (n, size, size, 3) in, float32 features and texture out. All are thread-safe."""
 
-import hashlib
 import itertools
 import queue
 import sys
 import threading
-import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-import zoo
 from zoo.errors import ZooError
-from zoo.files import cache_folder, replacing
 from zoo.parallel import cores
 
 if TYPE_CHECKING:
     from zoo.models.network import WithTexture
 
-Precision = Literal["auto", "fp32"]
+Precision = Literal["auto", "fp32", "int8"]
 Engine = Callable[[np.ndarray], np.ndarray]
 
 # Larger batches fall out of a core's cache; a GPU needs them to stay busy.
 CPU_BATCH = 8
 GPU_BATCH = 128
-_tracing = threading.Lock()
 
 
 def find_devices(device: str) -> list[str]:
@@ -52,9 +46,18 @@ def make_engine(
     build: Callable[[], "WithTexture"], input_px: int, devices: list[str], precision: Precision, key: str | None
 ) -> Engine:
     """`key` identifies the encoder's weights, for the cache of converted networks; None keeps it out of the cache."""
-    if precision == "auto" and devices == ["cpu"]:
-        return OpenVinoEngine(_converted(build, input_px, key))
-    return TorchEngine(build, devices, mixed=precision == "auto")
+    if precision == "fp32" or devices != ["cpu"]:
+        return TorchEngine(build, devices, mixed=precision == "auto")
+    from zoo.inference.conversion import converted
+
+    return OpenVinoEngine(converted(build, input_px, key, int8=precision == "int8"))
+
+
+def exact_engine(build: Callable[[], "WithTexture"], input_px: int, key: str | None) -> Engine:
+    """fp32 on the CPU, to check int8 against. Through OpenVINO it is faster than torch, and spares importing it."""
+    from zoo.inference.conversion import converted
+
+    return OpenVinoEngine(converted(build, input_px, key), INFERENCE_PRECISION_HINT="f32")
 
 
 class TorchEngine:
@@ -81,10 +84,10 @@ class TorchEngine:
 class OpenVinoEngine:
     """One single-threaded stream per core, in bf16 where the CPU has it. A caller decodes while others compute."""
 
-    def __init__(self, network: Any) -> None:
+    def __init__(self, network: Any, **settings: Any) -> None:
         import openvino
 
-        settings = {"NUM_STREAMS": str(cores()), "INFERENCE_NUM_THREADS": cores(), "ENABLE_CPU_PINNING": False}
+        settings |= {"NUM_STREAMS": str(cores()), "INFERENCE_NUM_THREADS": cores(), "ENABLE_CPU_PINNING": False}
         self._compiled = openvino.Core().compile_model(network, "CPU", settings)
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
@@ -97,25 +100,3 @@ class OpenVinoEngine:
         features = np.concatenate([request.infer([batch], share_inputs=True)[0] for batch in batches])
         self._idle.put(request)
         return features
-
-
-def _converted(build: Callable[[], "WithTexture"], input_px: int, key: str | None) -> Any:
-    """Return the encoder in OpenVINO's form. From the cache, that needs no torch."""
-    import openvino
-
-    digest = hashlib.sha256(f"{key} {input_px} {openvino.get_version()} {zoo.__version__}".encode()).hexdigest()
-    folder = cache_folder("openvino") / digest[:32]
-    if key and folder.is_dir():
-        with suppress(RuntimeError):  # A damaged copy is made again.
-            return openvino.Core().read_model(folder / "encoder.xml")
-    import torch
-
-    with _tracing, warnings.catch_warnings(action="ignore"), torch.no_grad():
-        example = torch.zeros(2, input_px, input_px, 3, dtype=torch.uint8)
-        traced = torch.jit.trace(build(), example, check_trace=False)
-        network = openvino.convert_model(traced, example_input=example, input=[-1, input_px, input_px, 3])
-    if key:
-        with suppress(OSError, RuntimeError), replacing(folder) as draft:  # The cache may be read-only or full.
-            draft.mkdir()
-            openvino.save_model(network, draft / "encoder.xml", compress_to_fp16=False)
-    return network

@@ -1,11 +1,11 @@
 """A store through a model, and the cache of a frozen encoder's features."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import numpy.typing as npt
 from filelock import FileLock
 
 import zoo
@@ -13,14 +13,18 @@ from zoo.data.store import TileStore
 from zoo.files import cache_folder, replacing
 from zoo.inference.predictor import Predictor
 from zoo.inference.staining import slide_stainings
-from zoo.inference.stream import Tile, stream
+from zoo.inference.stream import Tile, Tiles, stream
 
 
-def store_tiles(model: Predictor, store: TileStore, rows: Iterable[int]) -> Iterator[Tile]:
-    reader = store.reader()
+def store_tiles(model: Predictor, store: TileStore, rows: npt.ArrayLike) -> Tiles:
+    reader, listed = store.reader(), np.asarray(rows)
     stainings, slide_of = slide_stainings(store.index, reader.pixels, model.viewer)
-    for row in map(int, rows):
-        yield Tile(str(row), partial(reader.pixels, row), None if slide_of is None else stainings[slide_of[row]])
+
+    def at(position: int) -> Tile:
+        row = int(listed[position])
+        return Tile(str(row), partial(reader.pixels, row), None if slide_of is None else stainings[slide_of[row]])
+
+    return Tiles(len(listed), at)
 
 
 def write_features(model: Predictor, store: TileStore, rows: np.ndarray, path: Path) -> None:
@@ -28,7 +32,7 @@ def write_features(model: Predictor, store: TileStore, rows: np.ndarray, path: P
     shape = (len(rows), *model.encode([], []).shape[2:])
     with replacing(path) as draft, draft.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
-        for chunk in stream(model, store_tiles(model, store, rows), total=len(rows), description="Embedding"):
+        for chunk in stream(model, store_tiles(model, store, rows), description="Embedding"):
             file.write(chunk.encoded[0].tobytes())
 
 

@@ -1,6 +1,6 @@
 """The tiles that a command is given: images, folders, tar shards and stores."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -12,7 +12,8 @@ import pandas as pd
 from zoo.data.cohort import read_cohort
 from zoo.data.join import join
 from zoo.data.layouts import class_map, survey
-from zoo.data.sources import read_samples, stated, stream_shard
+from zoo.data.shards import read_range
+from zoo.data.sources import read_samples, stated
 from zoo.data.store import TileStore, is_store, is_unfinished_store
 from zoo.errors import ZooError
 from zoo.files import PathLike
@@ -20,12 +21,13 @@ from zoo.images import decode
 from zoo.inference.features import store_tiles
 from zoo.inference.predictor import Predictor
 from zoo.inference.staining import slide_stainings
-from zoo.inference.stream import Chunk, Tile, file_tile, stream
+from zoo.inference.stream import Chunk, Tile, Tiles, file_tile, loaded, score_table, stream
 from zoo.predictions.table import IDS, PLACE
 from zoo.progress import say, track
 
 # Fields of view further apart than this show a network other structures than it learnt.
 OTHER_SCALE = 1.3
+LISTED_AT_ONCE = 8192
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Source:
     """`frame` has a row for each of `tiles`: ids, labels and whatever else is known."""
 
     frame: pd.DataFrame
-    tiles: Iterable[Tile]
+    tiles: Tiles
     synthetic: bool = False
 
 
@@ -54,44 +56,52 @@ def open_sources(model: Predictor, inputs: Sequence[Path], table: PathLike | Non
     files = layout.images.reindex(columns=["name", "path", "label"])
     # Shards are listed first so that a table can be joined, and a damaged one is named before any compute is spent.
     listed = [_listed(shard, layout.folders) for shard in track(layout.shards, "Listing shards")]
-    frame = pd.concat([files[["name", "label"]].astype("str"), *listed], ignore_index=True)
+    ends = np.cumsum([len(files), *(len(places) for _, places in listed)])
+    places = np.concatenate([np.empty((0, 2), np.int64), *(places for _, places in listed)])
+    frame = pd.concat([files[["name", "label"]].astype("str"), *(part for part, _ in listed)], ignore_index=True)
+    names, paths = frame["name"].array, files["path"].array
     frame = frame if table is None else join(frame, read_cohort(table))
-    if model.config.stain and (layout.shards or frame.reindex(columns=["patient", "slide"]).isna().all(axis=None)):
-        say("Estimating each tile's stain from itself. A store, or images with a --table of slides, gives better ones.")
+    if model.config.stain and frame.reindex(columns=["patient", "slide"]).isna().all(axis=None):
+        say("Estimating each tile's stain from itself. A store, or a --table of the tiles' slides, gives better ones.")
 
-    names, paths = files["name"].array, files["path"].array
+    def unstained(row: int) -> Tile:
+        if row < ends[0]:
+            return file_tile(Path(paths[row]), names[row])
+        shard = layout.shards[int(ends.searchsorted(row, side="right")) - 1]
+        return Tile(f"{shard}: {names[row]}", partial(_shard_pixels, shard, *places[row - ends[0]]))
 
-    def file(row: int) -> Tile:
-        return file_tile(Path(paths[row]), names[row])
+    stainings, slide_of = slide_stainings(frame, lambda row, px: loaded(unstained(row), px), model.viewer)
 
-    def tiles() -> Iterator[Tile]:
-        stainings, slide_of = slide_stainings(frame[: len(files)], lambda row, px: file(row).load(px), model.viewer)
-        for row in range(len(files)):
-            yield file(row) if slide_of is None else file(row)._replace(staining=stainings[slide_of[row]])
-        for shard in layout.shards:
-            yield from (Tile(f"{shard}: {key}", partial(decode, data)) for key, data, _ in stream_shard(shard))
+    def at(row: int) -> Tile:
+        return unstained(row) if slide_of is None else unstained(row)._replace(staining=stainings[slide_of[row]])
 
     synthetic = any((f / "SYNTHETIC.txt").is_file() for folder in layout.folders for f in (folder, folder.parent))
-    return [*sources, Source(frame, tiles(), synthetic)]
+    return [*sources, Source(frame, Tiles(len(frame), at), synthetic)]
 
 
-def _listed(shard: Path, folders: Sequence[Path]) -> pd.DataFrame:
-    classes = class_map(shard, folders)
-    return pd.DataFrame([{"name": sample.key} | stated(shard, sample, classes) for sample in read_samples(shard)])
+def _listed(shard: Path, folders: Sequence[Path]) -> tuple[pd.DataFrame, np.ndarray]:
+    """Return what a shard says of its tiles, and each one's (offset, length). The images themselves are passed over."""
+    classes, samples = class_map(shard, folders), read_samples(shard, images=False)
+    frames, places = [], [np.empty((0, 2), np.int64)]
+    while batch := list(islice(samples, LISTED_AT_ONCE)):
+        frames.append(pd.DataFrame([{"name": sample.key} | stated(shard, sample, classes) for sample in batch]))
+        places.append(np.array([(sample.offset, sample.length) for sample in batch]))
+    return pd.concat(frames or [pd.DataFrame()]), np.concatenate(places)
+
+
+def _shard_pixels(shard: Path, offset: int, length: int, toward_px: int) -> np.ndarray:
+    return decode(read_range(shard, offset, length), toward_px)
 
 
 def batches(model: Predictor, source: Source, description: str = "Predicting") -> Iterator[tuple[pd.DataFrame, Chunk]]:
     done = 0
-    for chunk in stream(model, source.tiles, total=len(source.frame), description=description):
-        yield source.frame.iloc[done : (done := done + len(chunk.names))], chunk
+    for chunk in stream(model, source.tiles, description=description):
+        yield source.frame.iloc[done : (done := done + len(chunk.pixels))], chunk
 
 
 def predicted(model: Predictor, source: Source) -> pd.DataFrame:
     """Return a source's ids, truth and predictions, on its own index."""
-    scores = (chunk.outputs.scores for chunk in stream(model, source.tiles, total=len(source.frame)))
-    # Joined as they come: a DataFrame for every few tiles costs more than the numbers in it.
-    blocks = [pd.concat(block) for block in iter(lambda: list(islice(scores, 256)), [])]
-    table = pd.concat(blocks or [model.run([]).scores]).set_axis(source.frame.index)
+    table = score_table(model, source.tiles).set_axis(source.frame.index)
     return pd.concat([source.frame.filter([*IDS, *PLACE, *(task.truth for task in model.tasks)]), table], axis=1)
 
 

@@ -20,8 +20,8 @@ def load(
 ) -> Predictor:
     """Load a model by catalogue name, folder or `hf-hub:org/name@revision`, after verifying its checksums.
 
-    `device` is auto (every local GPU, else the CPU), cpu or cuda:N. `precision` fp32 is the plain torch path.
-    `progress` shows a download.
+    `device` is auto (every local GPU, else the CPU), cpu or cuda:N. `precision` fp32 is the plain torch path;
+    int8 is faster on CPUs, and checks itself against fp32. `progress` shows a download.
     """
     with quiet(not progress):
         folder = locate(model)

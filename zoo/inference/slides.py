@@ -11,7 +11,9 @@ import pandas as pd
 
 from zoo.errors import ZooError
 from zoo.files import PathLike
+from zoo.inference.agreement import check_int8
 from zoo.inference.staining import SAMPLE_TILES, spread
+from zoo.inference.stream import joined
 from zoo.parallel import ordered_map
 from zoo.progress import progress
 from zoo.slides.reader import Box, open_slide
@@ -57,12 +59,15 @@ def predict_slide(
     """Predict the tissue of a slide, or only that inside its `annotations`. `tiling` goes to `plan_tiles`."""
     name = name or Path(path).stem
     with _planned(model, path, mpp, annotations, **tiling) as plan, closing(_run(model, plan, name)) as blocks:
-        kept, scores = [plan.corners[:0]], []
-        for corners, outputs, _ in blocks:
-            kept.append(corners)
-            scores.append(outputs.scores)
+        kept = [plan.corners[:0]]
+
+        def answered() -> Iterator["Outputs"]:
+            for corners, outputs, _ in blocks:
+                kept.append(corners)
+                yield outputs
+
+        answers = joined(model, answered(), len(plan.corners))
         thumbnail = _thumbnail(plan, thumbnail_px) if thumbnail_px else None
-    answers = pd.concat(scores or [model.run([]).scores], ignore_index=True)
     tiles = pd.concat([_places(name, np.concatenate(kept), plan.side), answers], axis=1)
     tiles = tiles.sort_values(["y", "x"], ignore_index=True)
     return SlidePrediction(tiles, thumbnail, plan.slide.bounds, plan.slide.mpp, plan.blurred, plan.corrupt)
@@ -109,6 +114,11 @@ def _run(
         corners, pixels = plan.read(block, read_px)
         return corners, model.run(pixels, staining), pixels
 
+    def read_sample(positions: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+        _, pixels = plan.read(plan.corners[positions], read_px, count=False)
+        return pixels, [staining] * len(pixels)
+
+    check_int8(model, len(plan.corners), read_sample, str(plan.slide.path))
     blocks = plan.blocks_at(read_px, model.job_tiles)
     with progress(name, len(plan.corners)) as advance:
         for block, result in zip(blocks, ordered_map(run_block, blocks, model.threads), strict=True):

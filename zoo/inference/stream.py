@@ -1,19 +1,20 @@
 """Tiles through a model, in order and in flat memory. Each thread decodes a few tiles and then scores them."""
 
-import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 
 from zoo.errors import ZooError
 from zoo.files import PathLike
 from zoo.images import UnreadableImage, decode, to_rgb
+from zoo.inference.agreement import check_int8
 from zoo.parallel import ordered_map
 from zoo.progress import progress
 
@@ -33,48 +34,70 @@ class Tile(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Chunk:
-    """Consecutive readable tiles. `encoded` is shaped (encoders, tiles, views, width)."""
+class Tiles:
+    """Tiles that are made when asked for, by position, since there may be millions."""
 
-    names: list[str]
+    count: int
+    at: Callable[[int], Tile]
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, position: int) -> Tile:
+        return self.at(position)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive tiles. `encoded` is shaped (encoders, tiles, views, width)."""
+
     pixels: list[np.ndarray]
     encoded: np.ndarray
     outputs: "Outputs"
 
 
 def stream(
-    model: "Predictor",
-    tiles: Iterable[Tile],
-    *,
-    on_unreadable: Callable[[str, ZooError], None] | None = None,
-    total: int | None = None,
-    description: str = "Predicting",
+    model: "Predictor", tiles: Tiles | Sequence[Tile], *, total: int | None = None, description: str = "Predicting"
 ) -> Iterator[Chunk]:
-    """An unreadable tile stops the stream with its name, unless `on_unreadable` takes it; then it is left out."""
+    """An unreadable tile stops the stream with its name."""
 
-    def work(job: Sequence[Tile]) -> tuple[Chunk, list[tuple[str, ZooError]]]:
-        read, pixels, failed = [], [], []
-        for tile in job:
-            try:
-                pixels.append(tile.load(model.tile.read_px))
-                read.append(tile)
-            except UnreadableImage as error:
-                failed.append((tile.name, ZooError(f"{tile.name} cannot be read: {error}. Replace it or remove it.")))
-            except ZooError as error:
-                failed.append((tile.name, error))
-        encoded = model.encode(pixels, [tile.staining for tile in read])
-        return Chunk([tile.name for tile in read], pixels, encoded, model.answer(encoded)), failed
+    def read(positions: Iterable[int]) -> tuple[list[np.ndarray], list[Any]]:
+        job = [tiles[position] for position in positions]
+        return [loaded(tile, model.tile.read_px) for tile in job], [tile.staining for tile in job]
 
-    rest = iter(tiles)
-    jobs = iter(lambda: list(itertools.islice(rest, model.job_tiles)), [])
-    with progress(description, len(tiles) if isinstance(tiles, Sized) else total) as advance:
-        for chunk, failed in ordered_map(work, jobs, model.threads):
-            for name, error in failed:
-                if on_unreadable is None:
-                    raise error
-                on_unreadable(name, error)
-            advance(len(chunk.names) + len(failed))
+    def work(start: int) -> Chunk:
+        pixels, stainings = read(range(start, min(start + model.job_tiles, len(tiles))))
+        encoded = model.encode(pixels, stainings)
+        return Chunk(pixels, encoded, model.answer(encoded))
+
+    check_int8(model, len(tiles), read, "the input")
+    with progress(description, len(tiles)) as advance:
+        for chunk in ordered_map(work, range(0, len(tiles), model.job_tiles), model.threads):
+            advance(len(chunk.pixels))
             yield chunk
+
+
+def loaded(tile: Tile, toward_px: int) -> np.ndarray:
+    try:
+        return tile.load(toward_px)
+    except UnreadableImage as error:
+        raise ZooError(f"{tile.name} cannot be read: {error}. Replace it or remove it.") from error
+
+
+def score_table(model: "Predictor", tiles: Tiles | Sequence[Tile]) -> pd.DataFrame:
+    """Return the model's columns, a row for each tile."""
+    return joined(model, (chunk.outputs for chunk in stream(model, tiles)), len(tiles))
+
+
+def joined(model: "Predictor", outputs: Iterable["Outputs"], most: int) -> pd.DataFrame:
+    """Fill whole columns as the answers come: a DataFrame for every few tiles costs more than the numbers in it."""
+    columns = {name: np.empty(most, empty.dtype) for name, empty in model.run([]).columns.items()}
+    done = 0
+    for part in outputs:
+        for name, values in part.columns.items():
+            columns[name][done : done + len(values)] = values
+        done += len(part.features)
+    return pd.DataFrame({name: values[:done] for name, values in columns.items()}, copy=False)
 
 
 def file_tile(path: Path, name: str) -> Tile:

@@ -29,6 +29,7 @@ def embed(
 ) -> Path:
     """Write the features of slides, images, folders, shards or stores, with their ids and labels, in flat memory."""
     loaded = as_predictor(model, **loading)
+    loaded.refuse_int8("features")
     slides, others = slide_table(input_paths(inputs), table, mpp, tile=loaded.tile)
     sources = open_sources(loaded, input_paths(others), table)
 

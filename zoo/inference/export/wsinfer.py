@@ -96,12 +96,12 @@ def write_wsinfer(model: StoredModel, out: Path, task: Task) -> float:
     tile, tiles = model.config.tile, trial_tiles(model.config.tile.input_px)
     images = torch.from_numpy(tiles).permute(0, 3, 1, 2) / 255
     with output_folder(out, "export", (SCRIPT, SETTINGS)) as folder:
-        remove(folder / SETTINGS)
         with replacing(folder / SCRIPT) as draft, warnings.catch_warnings(action="ignore"), torch.no_grad():
             traced = torch.jit.trace(Logits(model, task).eval(), 255 * images[:2], check_trace=False)
             _save(torch.jit.script(nn.Sequential(Resize(tile.input_px), traced).eval()), draft)
             answers = torch.jit.load(draft)(images).softmax(1).numpy()
             gap = verify(model, tiles, {task.name: answers}, tta=model.config.tta)
+            remove(folder / SETTINGS)
         settings = {
             "spec_version": "1.0",
             "architecture": model.config.architecture.name,
