@@ -1,5 +1,7 @@
 from argparse import ArgumentParser, Namespace
 
+from zoo.cli.options import import_shard_writer
+
 
 def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("source", nargs="+", metavar="SOURCE", help="folders, tar shards or 'shard-{000..039}.tar'")
@@ -12,5 +14,6 @@ def arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from zoo.workflows.pack import pack
 
+    import_shard_writer()
     options = {"table": args.table, "skip_unreadable": args.skip_unreadable, "class_level": args.class_level}
     print(pack(args.source, args.out, **options))

@@ -1,6 +1,8 @@
 import argparse
 import sys
 
+from zoo.cli.options import import_shard_writer
+
 
 def arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("table", metavar="TABLE", help="a cohort table with each slide's path")
@@ -20,6 +22,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from zoo.workflows.tile import tile
 
+    import_shard_writer()
     tiled = tile(**{key: value for key, value in vars(args).items() if key != "command"})
     print(tiled)
     if tiled.failed:

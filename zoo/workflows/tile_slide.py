@@ -65,7 +65,7 @@ def cut_slide(
             for name, (x, y), tile in zip(tile_names(listed.name, kept), kept.tolist(), pixels, strict=True):
                 if (x, y) in shown:
                     samples[y, x] = tile.copy()
-                data = encode(tile, f".{settings.encoding}")
+                data = encode(tile, f".{settings.encoding}", deflate=False)
                 place = {"slide": listed.name, "x": x, "y": y, "width": plan.side, "height": plan.side, "mpp": plan.mpp}
                 tiles.append(Tile.of(data, name, pixels=tile, label=labels[x, y], **place))
             return tiles
