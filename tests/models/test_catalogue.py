@@ -132,3 +132,8 @@ def test_each_published_model_predicts(name):
 def test_the_packaged_models_weigh_35_mb_at_most():
     names = [published(name) for name, entry in catalogue.entries().items() if not (entry.unpackaged or entry.source)]
     assert sum(path.stat().st_size for name in names for path in (CHECKPOINTS / name).iterdir()) <= 35e6
+
+
+def test_a_runs_folder_stands_for_its_model(tmp_path):
+    saved = tiny.model().save(tmp_path / "run" / "model")
+    assert zoo.load(tmp_path / "run").checksum == saved.checksum

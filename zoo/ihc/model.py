@@ -14,6 +14,7 @@ from zoo.files import PathLike
 from zoo.ihc.network import StainEncoder
 from zoo.ihc.spec import STAINING, RegionSpec
 from zoo.models.bundle import WEIGHTS, Bundle, read_bundle, write_bundle
+from zoo.models.catalogue import locate
 from zoo.predictions.marks import Marks
 from zoo.recipe import as_plain, validated
 from zoo.spec import Spec
@@ -52,10 +53,8 @@ class RegionModel:
         )
 
     @classmethod
-    def load(cls, folder: PathLike) -> Self:
-        """Load a bundle, or the one in a run's folder."""
-        folder = Path(folder)
-        bundle, encoder = read_bundle(folder / "model" if (folder / "model").is_dir() else folder, KIND), StainEncoder()
+    def load(cls, model: PathLike) -> Self:
+        bundle, encoder = read_bundle(locate(model), KIND), StainEncoder()
         try:
             encoder.load_state_dict(safetensors.torch.load_file(bundle.folder / WEIGHTS))
         except (SafetensorError, RuntimeError) as error:
@@ -64,7 +63,7 @@ class RegionModel:
             ) from error
         classifier = TabularModel.from_bundle(bundle, bundle.config.get("classifier", {}), CLASSIFIER)
         return cls(
-            encoder.eval(), classifier, validated(Settings, bundle.config.get(KIND), str(folder)), bundle.checksum
+            encoder.eval(), classifier, validated(Settings, bundle.config.get(KIND), str(model)), bundle.checksum
         )
 
 

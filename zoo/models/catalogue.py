@@ -83,7 +83,7 @@ def trained_models() -> dict[str, Summary]:
 
 
 def locate(model: PathLike) -> Path:
-    """Return the folder of a bundle, given that folder, a catalogue name or `hf-hub:org/name@revision`."""
+    """Return the folder of a bundle, given that folder or its run's, a catalogue name or `hf-hub:org/name@revision`."""
     name = os.fspath(model)
     if name.startswith(HUB_PREFIX):
         return fetch_bundle(name).folder
@@ -94,7 +94,7 @@ def locate(model: PathLike) -> Path:
                 f"{name} is a model of the catalogue, and also a folder here that holds a different one. "
                 f"Write ./{name} for the folder, or rename it."
             )
-        return folder
+        return folder / "model" if (folder / "model" / CONFIG).is_file() and not (folder / CONFIG).exists() else folder
     if entry is None:
         raise ZooError(_not_a_model(name))
     if entry.unpackaged:

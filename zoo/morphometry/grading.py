@@ -12,7 +12,8 @@ from zoo.data.cohort import has_ids, read_cohort
 from zoo.data.slide_inputs import TABLE_SUFFIXES, with_paths
 from zoo.errors import ZooError, listing
 from zoo.files import PathLike, output_folder, replacing
-from zoo.models.bundle import CONFIG, read_bundle
+from zoo.models.bundle import read_bundle
+from zoo.models.catalogue import locate
 from zoo.morphometry.case_pages import write_case_page, write_summary
 from zoo.morphometry.cases import MANIFEST, TRUTH, Cases, read_cases
 from zoo.morphometry.measuring import METHOD_VERSION, features
@@ -74,7 +75,7 @@ def predict(
     if strange := [key for key in overrides or {} if key.partition(".")[0] not in ("columns", "ki67_unit")]:
         raise ZooError(f"Predicting takes no setting {listing(strange)}: only --ki67-unit and those under --columns.")
     reading = load_as(GradeRecipe, GradeRecipe(name="for the table"), overrides)
-    bundle = read_bundle(Path(model, "model") if Path(model, "model", CONFIG).is_file() else model, KIND)
+    bundle = read_bundle(locate(model), KIND)
     grader = TabularModel.from_bundle(bundle)
     grading = validated(_Grading, bundle.config.get("grading"), f"{model} is no model of zoo grade fit")
     if [len(each) for each in grading.quantiles] != [len(STEPS)] * len(grader.features):
