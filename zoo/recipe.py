@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,7 +17,8 @@ from zoo.spec.recipe import BaseRecipe, Recipe
 AnyRecipe = TypeVar("AnyRecipe", bound=BaseRecipe)
 Parsed = TypeVar("Parsed")
 
-MAX_RECIPE_BYTES = 1_000_000
+MAX_RECIPE_BYTES = 250_000
+MAX_DEPTH = 32  # Of nested values, and of recipes that extend each other.
 # Arguments of other people's classes: no field's type says how to read them.
 FREE_FORM = (("model",), ("trainer",), ("data", "augment"))
 # Taken as typed, since a colon or a hash in them is no YAML.
@@ -30,15 +32,28 @@ class TextLoader(yaml.SafeLoader):
     yaml_implicit_resolvers = {  # noqa: RUF012
         first: [("tag:yaml.org,2002:null", re.compile(r"^(~|null|)$"))] for first in ("~", "n", "")
     }
+    depth = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         if self.check_event(yaml.AliasEvent):  # Nested aliases grow exponentially.
             raise yaml.YAMLError("aliases (*name) are not supported; write the value out, or use extends")
-        return super().compose_node(parent, index)
+        if self.depth == MAX_DEPTH:
+            raise yaml.YAMLError(f"it is past the limit of {MAX_DEPTH} levels of nesting")
+        self.depth += 1
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        mapping = super().construct_mapping(node, deep)
+        if len(mapping) < len(node.value):  # PyYAML would keep the last in silence.
+            [(key, _)] = Counter(key.value for key, _ in node.value).most_common(1)
+            raise yaml.YAMLError(f"the key {key} is given twice; merge the two")
+        return mapping
 
 
 def recipe_names() -> list[str]:
-    return sorted(path.stem for path in shipped("recipes").glob("*.yaml"))
+    return sorted(path.stem for path in shipped("recipes").glob("[!.]*.yaml"))
 
 
 def load_recipe(source: PathLike | Recipe, overrides: Mapping[str, Any] | None = None) -> Recipe:
@@ -78,12 +93,16 @@ def read_settings(source: PathLike, _seen: tuple[Path, ...] = ()) -> dict[str, A
         raise ZooError(f"There is no recipe or file named {source}. {suggestion(str(source), recipe_names())}")
     if path.resolve() in _seen:
         raise ZooError(f"{path} extends itself. Remove one of the extends lines.")
+    if len(_seen) == MAX_DEPTH:
+        raise ZooError(f"{_seen[0]} is past the limit of {MAX_DEPTH} recipes that extend each other. Merge some.")
     if path.stat().st_size > MAX_RECIPE_BYTES:
-        raise ZooError(f"{path} is past the limit of 1 MB for a recipe. Is it the right file?")
+        raise ZooError(f"{path} is past the limit of 250 kB for a recipe. Is it the right file?")
     settings = parse_yaml(path.read_bytes(), str(path))
     if not isinstance(settings, dict):
         raise ZooError(f"{path} is not a recipe: it should hold YAML lines such as 'extends: resnet18'.")
-    base = read_settings(str(settings.pop("extends")), (*_seen, path.resolve())) if "extends" in settings else {}
+    base = {}
+    if "extends" in settings:
+        base = read_settings(str(settings.pop("extends")).replace("\\", "/"), (*_seen, path.resolve()))
     if isinstance(settings.get("tasks"), dict) and isinstance(base.get("tasks"), dict):
         # Naming tasks chooses them; each keeps what the base says of it.
         base["tasks"] = {name: task for name, task in base["tasks"].items() if name in settings["tasks"]}
@@ -122,7 +141,7 @@ def _explain(schema: type, problem: Any) -> str:
 def parse_yaml(text: str | bytes, origin: str) -> Any:
     try:
         return yaml.load(text, TextLoader)
-    except (yaml.YAMLError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # All but the first come from !!tags.
         raise ZooError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from error
 
 

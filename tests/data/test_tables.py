@@ -1,6 +1,5 @@
 import csv
 import io
-import zipfile
 
 import numpy as np
 import openpyxl
@@ -13,6 +12,7 @@ from zoo.data import tables
 from zoo.data.cohort import cohort_column, read_cohort
 from zoo.data.tables import find_column, numbers, read_table
 from zoo.errors import ZooError
+from zoo.predictions.spreadsheet import write_csv
 
 CLEAN = "patient,grade,mpp\n007,2,1.824\nNA,,0.5\nJosé,4,0.25\n"
 EXPECTED = {"patient": ["007", "NA", "José"], "grade": ["2", "", "4"], "mpp": ["1.824", "0.5", "0.25"]}
@@ -105,12 +105,27 @@ def test_a_bad_table_is_refused_with_its_name_and_the_cause(saved, text, options
         read_table(saved(text, **options))
 
 
-def test_a_workbook_is_measured_unzipped(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_TABLE_BYTES", 10_000)
-    with zipfile.ZipFile(tmp_path / "table.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("xl/worksheets/sheet1.xml", " " * 100_000)
-    with pytest.raises(ZooError, match="past the limit"):
-        read_table(tmp_path / "table.xlsx")
+@pytest.mark.parametrize("heading", ["bcr_patient_barcode", "MRN"])
+def test_a_value_that_reads_like_a_heading_is_not_taken_for_the_header(saved, heading):
+    table = read_table(saved(f"{heading},group\na,control\nb,case\nc,case\n"))
+    assert cells(table) == {heading: ["a", "b", "c"], "group": ["control", "case", "case"]}
+
+
+def test_a_note_that_starts_like_a_header_is_skipped(saved):
+    assert cells(read_table(saved("Name,Glioma study\nFile,cohort.xlsx\n" + CLEAN))) == EXPECTED
+
+
+def test_text_that_zoo_guarded_against_spreadsheets_reads_back_as_it_was(tmp_path):
+    names = ["=1+1", "@home", "++", "-ve", "'=quoted", "'tis", "-2", "-"]
+    write_csv(tmp_path / "table.csv", pd.DataFrame({"patient": names, "=sum": "1"}))
+    assert cells(read_table(tmp_path / "table.csv")) == {"patient": names, "=sum": ["1"] * 8}
+
+
+def test_a_wide_table_keeps_each_cell_in_its_place_across_batches(saved, monkeypatch):
+    monkeypatch.setattr(tables, "BATCH_CELLS", 1000)
+    grid = np.arange(20 * 450).reshape(20, 450).astype(str).tolist()
+    table = read_table(saved("\n".join(map(",".join, grid))))
+    assert [list(table.columns), *table.to_numpy().tolist()] == grid
 
 
 @pytest.mark.parametrize(

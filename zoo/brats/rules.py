@@ -10,7 +10,8 @@ import pandas as pd
 from zoo.brats.editions import ID, PREDICTION, TARGET, Edition, find_edition
 from zoo.brats.metrics import confusion_cells, edition_metrics
 from zoo.brats.patches import count_patches, find_files, read_patches
-from zoo.data.tables import MAX_TABLE_BYTES, TEXT, find_column, numbers, read_table
+from zoo.data.table_files import check_shape, count_lines
+from zoo.data.tables import TEXT, find_column, numbers, read_table
 from zoo.errors import ZooError, listing
 from zoo.files import PathLike
 from zoo.progress import say, track
@@ -29,8 +30,9 @@ def check(
     patterned = has_pattern(phase)
     if not file.is_file():
         raise ZooError(f"There is no file {file}. Name the predictions.csv itself.")
-    if file.stat().st_size > MAX_TABLE_BYTES:
-        raise ZooError(f"{file} is past the limit of 1 GB for a table. Is it the right file?")
+    lines = count_lines(file)
+    with file.open(encoding="utf-8", errors="replace") as text:
+        check_shape(file, lines, text.readline().count(",") + 1)
     form = f"The organisers take comma-separated UTF-8 text whose first line is exactly {ID},{PREDICTION}."
     try:
         table = pd.read_csv(file, dtype=TEXT, keep_default_na=False, compression=None)

@@ -1,29 +1,15 @@
-"""The cohort table: which columns zoo knows, under which spellings."""
+"""The cohort table, with the columns that zoo knows under their own names."""
 
-import os
 from pathlib import Path
 
 import pandas as pd
 
-from zoo.data.tables import TEXT, column_key, find_column, numbers, read_table
+from zoo.data.headings import SPELLINGS, column_key
+from zoo.data.locating import resolved
+from zoo.data.tables import TEXT, find_column, numbers, read_table
 from zoo.errors import ZooError
 from zoo.files import PathLike
 
-# Other headings for each known column, by `column_key`. The earliest that a table has is taken.
-SPELLINGS = {
-    "name": ("tile", "tilename", "tileid", "patch", "patchname", "patchid", "imagename"),
-    "slide": ("slideid", "slidename", "wsi", "wsiid"),
-    "patient": (
-        *("patientid", "casesubmitterid", "bcrpatientbarcode", "caseid", "case", "patientidentifier"),
-        *("patientnumber", "patientno", "subjectid", "subject", "participantid", "participant"),
-    ),
-    "path": ("slidepath", "filepath", "imagepath", "wsipath", "filename", "file"),
-    "site": ("siteid", "centre", "center", "institution", "hospital", "tissuesourcesite"),
-    "mpp": ("micronsperpixel",),
-    "split": (),
-    "stain": (),
-    "annotations": ("annotation",),
-}
 # How people spell the sides of a split, in a table or as folders.
 SIDES = (
     dict.fromkeys(("train", "training"), "train")
@@ -45,7 +31,7 @@ def read_cohort(path: PathLike) -> pd.DataFrame:
             frame = frame.rename(columns={heading: known})
     folder = str(Path(path).absolute().parent)
     for column in {"path", "annotations"} & set(frame.columns):
-        frame[column] = frame[column].map(lambda text: _resolved(folder, text), na_action="ignore").astype(TEXT)
+        frame[column] = frame[column].map(lambda text: resolved(folder, text), na_action="ignore").astype(TEXT)
     if "mpp" in frame:
         mpp = numbers(frame["mpp"], path)
         if (mpp <= 0).any():
@@ -63,8 +49,3 @@ def cohort_column(frame: pd.DataFrame, name: str) -> str | None:
 
 def has_ids(frame: pd.DataFrame, column: str) -> bool:
     return column in frame and bool(frame[column].notna().any())
-
-
-def _resolved(folder: str, text: str) -> str:
-    # Strings, since pathlib takes ten seconds over a million rows.
-    return os.path.join(folder, text.replace("\\", "/").removeprefix("./"))  # noqa: PTH118

@@ -7,8 +7,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from zoo.data.cohort import SPELLINGS, has_ids
-from zoo.data.tables import SUFFIX, TEXT, column_key, numbers
+from zoo.data.cohort import has_ids
+from zoo.data.headings import SPELLINGS, column_key
+from zoo.data.tables import SUFFIX, TEXT, numbers
 from zoo.errors import ZooError, listing
 from zoo.progress import say
 

@@ -1,8 +1,9 @@
 """What a folder of tiles or shards says by its layout: names, classes, a split, and the files that come with it."""
 
 import os
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -20,6 +21,8 @@ from zoo.files import PathLike, read_json
 BRATS_CLASSES = {"CT", "PN", "MP", "NC", "IC", "WM", "LI", "DM", "PL", "NOTA"}
 # Pictures that zoo cannot decode. They are listed as tiles, so that they are named as unreadable and not passed over.
 OTHER_IMAGES = (".bmp", ".gif", ".webp", ".jp2", ".jxl", ".heic", ".avif")
+MAPPING_TABLE = re.compile(r"patient.*mapping.*\.(csv|tsv|xlsx)$", re.IGNORECASE)
+MAX_CLASS_MAP_BYTES = 1_000_000
 COMPANIONS = (".csv", ".tsv", ".xlsx", ".json", ".txt", ".md")
 
 
@@ -60,22 +63,38 @@ def survey(sources: Sequence[PathLike], class_level: int | None = None) -> Layou
 
 def class_map(shard: Path, folders: Sequence[Path]) -> dict[str, str]:
     """Return the class name for each `.cls` number, in order, from the `class_map.json` nearest to a shard."""
-    near = (folder / "class_map.json" for folder in (shard.parent, *(f for f in folders if f in shard.parents)))
-    if (path := next((path for path in near if path.is_file()), None)) is None:
+    above = [shard.parent, *(folder for folder in folders if folder in shard.parents)]
+    near = (folder / "class_map.json" for folder in _with_downloads(above, SIDES))
+    if (path := next(filter(Path.is_file, near), None)) is None:
         return {}
+    if path.stat().st_size > MAX_CLASS_MAP_BYTES:
+        raise ZooError(f"{path} is past the limit of 1 MB for a class map. Is it the right file?")
     stated = read_json(path)
     pairs = list(stated.items() if isinstance(stated, dict) else enumerate(stated) if isinstance(stated, list) else ())
-    if all(str(number).isdecimal() for _, number in pairs):
-        pairs = [(number, name) for name, number in pairs]
-    names = {int(number): str(name) for number, name in pairs if str(number).isdecimal()}
+    # Classes may be named by numbers too, as grades are. Then what is no JSON string is the class's number.
+    if all(isinstance(value, int) for _, value in pairs) or not all(str(key).strip().isdecimal() for key, _ in pairs):
+        pairs = pairs if isinstance(stated, list) else [(number, name) for name, number in pairs]
+    names = {int(number): str(name).strip() for number, name in pairs if str(number).strip().isdecimal()}
     if not pairs or len(names) < len(pairs):
         raise ZooError(f'{path} should give each class a number of its own, as in {{"CT": 0, "DM": 1}}.')
     return {str(number): name for number, name in sorted(names.items())}
 
 
 def mapping_tables(folders: Sequence[Path]) -> list[Path]:
-    """Find BraTS-Path's table of each patch's patient and slide."""
-    return [path for folder in folders for path in sorted(folder.glob("[!.]*[Pp]atient*[Mm]apping*.csv"))]
+    """Find BraTS-Path's table of each training patch's patient and slide."""
+    training = [name for name, side in SIDES.items() if side == "train"]
+    return _mappings_in(folders) or _mappings_in(_with_downloads(folders, training))
+
+
+def _with_downloads(folders: Sequence[Path], sides: Collection[str]) -> list[Path]:
+    """What lies beside a folder named `train` is about it. Beside any other, it may be about other data."""
+    return list(dict.fromkeys([*folders, *(folder.parent for folder in folders if folder.name.lower() in sides)]))
+
+
+def _mappings_in(folders: Sequence[Path]) -> list[Path]:
+    # Hidden files, and Excel's lock files, start with . and ~.
+    files = (path for folder in folders for path in folder.glob("[!.~]*") if MAPPING_TABLE.search(path.name))
+    return sorted(files)
 
 
 def _images_among(files: Iterator[str], layout: Layout) -> Iterator[str]:

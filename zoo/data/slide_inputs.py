@@ -2,7 +2,6 @@
 
 import os
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from PIL import Image
 
 from zoo.data.cohort import has_ids, read_cohort
 from zoo.data.join import one_spelling
+from zoo.data.locating import name_key, on_disk, resolved
 from zoo.data.sources import is_image, walk
 from zoo.data.store import is_store
 from zoo.data.tables import SUFFIX, TEXT
@@ -73,13 +73,20 @@ def slide_table(
 
 
 def with_paths(cohort: pd.DataFrame) -> pd.DataFrame:
-    """With no `path` column, slide ids such as `a.svs` are the paths."""
-    if "path" in cohort or not has_ids(cohort, "slide"):
-        return cohort
-    folder = Path(cohort.attrs["origin"]).absolute().parent
-    paths = cohort["slide"].map(lambda name: str(folder / name.replace("\\", "/")), na_action="ignore")
-    are_files = any(Path(path).is_file() for path in paths.dropna() if re.search(SUFFIX, path.lower()))
-    return cohort.assign(path=paths) if are_files else cohort
+    """As `with_files`, but with no `path` column, slide ids such as `a.svs` are the paths."""
+    table = Path(cohort.attrs["origin"])
+    if "path" not in cohort and has_ids(cohort, "slide"):
+        folder = str(table.absolute().parent)
+        paths = on_disk(cohort["slide"].map(lambda name: resolved(folder, name), na_action="ignore"), table)
+        if any(Path(path).is_file() for path in paths.dropna() if re.search(SUFFIX, path.lower())):
+            cohort = cohort.assign(path=paths)
+    return with_files(cohort)
+
+
+def with_files(cohort: pd.DataFrame) -> pd.DataFrame:
+    """Spell a cohort's paths as this disk does."""
+    columns = cohort.columns.intersection(["path", "annotations"])
+    return cohort.assign(**{column: on_disk(cohort[column], Path(cohort.attrs["origin"])) for column in columns})
 
 
 def with_slide_names(cohort: pd.DataFrame) -> pd.DataFrame:
@@ -121,14 +128,14 @@ class _Listed:
         self.names_slides = has_ids(frame, "path") or has_ids(frame, "slide")
         # Tables that list no files often give each slide's stem as its patient.
         column = "slide" if self.names_slides else "patient"
-        rows = _rows(frame)
+        rows = _rows(with_files(frame))
         names = [(row, row[column]) for row in rows if column in row]
         for row in rows:
             if "path" in row:
                 self._by_path.setdefault(os.path.realpath(row["path"]), []).append(row)
                 names.append((row, Path(row["path"]).name))
         for row, name in names:
-            self._by_name.setdefault(_folded(name), []).append(row)
+            self._by_name.setdefault(name_key(name), []).append(row)
         self.has_pixel_sizes = has_ids(frame, "mpp")
 
     def has_path(self, path: str) -> bool:
@@ -137,16 +144,14 @@ class _Listed:
     def about(self, path: str) -> Row:
         rows = self._by_path.get(os.path.realpath(path), []) if self._by_path else []
         if not rows and self._by_name:
-            named = [row for name in (Path(path).name, Path(path).stem) for row in self._by_name.get(_folded(name), [])]
+            named = [
+                row for name in (Path(path).name, Path(path).stem) for row in self._by_name.get(name_key(name), [])
+            ]
             if not named and (stem := Path(path).stem).isdecimal():  # Spreadsheets turn 007 into 7.
                 named = self._by_name.get(str(int(stem)), [])
             # A row that points to another file is about that file, whatever its name.
             rows = [row for row in named if "path" not in row or not Path(row["path"]).exists()]
         return _agreed(rows, path, self._table) | {"path": path}
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).lower()
 
 
 def _agreed(rows: list[Row], path: str, origin: object) -> Row:

@@ -96,13 +96,11 @@ def how_to(key: str, settings: dict[str, object]) -> str:
         # So that 2 and no need no quotes.
         yaml_implicit_resolvers = TextLoader.yaml_implicit_resolvers
 
+    def flow(value: object) -> str:
+        text = yaml.dump([value], Dumper=Dumper, default_flow_style=True, width=10_000, allow_unicode=True)
+        return text.strip()[1:-1]
+
     section, _, name = key.partition(".")
-    flow = {
-        setting: yaml.dump([value], Dumper=Dumper, default_flow_style=True, width=10_000, allow_unicode=True).strip()[
-            1:-1
-        ]
-        for setting, value in settings.items()
-    }
-    lines = "".join(f"      {setting}: {text}\n" for setting, text in flow.items())
-    flags = " ".join(f"--{key}.{setting} {shlex.quote(text)}" for setting, text in flow.items())
-    return f"In the recipe:\n  {section}:\n    {name}:\n{lines}Or on the command line: {flags}"
+    lines = "".join(f"      {setting}: {flow(value)}\n" for setting, value in settings.items())
+    flags = shlex.join(word for setting, value in settings.items() for word in (f"--{key}.{setting}", flow(value)))
+    return f"In the recipe:\n  {section}:\n    {flow(name)}:\n{lines}Or on the command line: {flags}"

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import shapely
 
-from zoo.data.tables import column_key
+from zoo.data.headings import column_key
 from zoo.errors import ZooError
 from zoo.ihc.readings import NEGATIVE, POSITIVE
 from zoo.ihc.superpixels import region_areas

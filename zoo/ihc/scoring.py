@@ -1,19 +1,17 @@
 """`zoo ihc score`: the percentage of positive regions on each slide."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
 
 import cv2
 import numpy as np
 import pandas as pd
 
 from zoo.errors import ZooError
-from zoo.files import PathLike, output_folder, remove, replacing
+from zoo.files import PathLike, file_name, output_folder, remove, replacing
 from zoo.ihc.blocks import Block, StainedSlide
 from zoo.ihc.inputs import OVERLAY_ENDING, list_slides
 from zoo.ihc.normalisation import STANDARD_COUNTERSTAIN
@@ -94,7 +92,7 @@ def score(
                 tables.append(regions.assign(**{key: entry[key] for key in ("slide", "patient", "site")}))
                 result = f"{tally['percent_positive']:.1f}% of {len(regions):,} regions" if len(regions) else NO_TISSUE
                 picture = overlay.finish(f"{result}, by {method}" + ". SYNTHETIC" * marks.synthetic)
-                (overlays / _overlay_name(entry["slide"])).write_bytes(encode(picture))
+                (overlays / (file_name(entry["slide"], ".,()") + OVERLAY_ENDING)).write_bytes(encode(picture))
                 if len(pictures) < MOST_PICTURES:
                     shrink = PICTURE_PX / max(picture.shape)
                     small = cv2.resize(picture, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
@@ -120,10 +118,6 @@ def opened(entry: dict[Any, Any], spec: RegionSpec, *, with_mask: bool = False) 
     annotations, mask = (None if pd.isna(entry[key]) else entry[key] for key in ("annotations", "mask"))
     with open_slide(entry["path"], entry["mpp"]) as slide:
         yield StainedSlide(slide, spec, Outlines(slide, annotations, mask if with_mask else None))
-
-
-def _overlay_name(slide: str) -> str:
-    return re.sub(r"[^\w .,()+-]", lambda found: quote(found[0], safe=""), slide) + OVERLAY_ENDING
 
 
 def _load(model: PathLike | None) -> "RegionModel | None":

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from zoo.data.cohort import cohort_column, has_ids, read_cohort
+from zoo.data.headings import column_key
 from zoo.data.join import CONFLICT, folded, join
 from zoo.data.tables import TEXT, numbers
 from zoo.errors import ZooError, listing, suggestion
@@ -16,7 +17,6 @@ from zoo.files import PathLike
 from zoo.morphometry.clinical import heading_of, read_grades, read_ki67
 from zoo.morphometry.names import IMAGE_FEATURES, KI67
 from zoo.morphometry.recipe import Unit
-from zoo.predictions.spreadsheet import read_csv
 from zoo.predictions.table import read_versioned
 from zoo.spec import ColumnSpec
 from zoo.synthetic.tissue import MARKER
@@ -61,7 +61,7 @@ def read_cases(
     path = feature_table(source)
     is_ours = path.name == FEATURES and path.with_name(MANIFEST).is_file()
     manifest = read_versioned(path.with_name(MANIFEST), FORMAT_VERSION) if is_ours else {}
-    tables = [_own(path) if is_ours else read_cohort(path), *([] if table is None else [read_cohort(table)])]
+    tables = [read_cohort(each) for each in (path, table) if each is not None]
     specs = {name: columns.get(name, ColumnSpec()) for name in ("grade", "ki67")[: 1 + ki67]}
     # The table that is named last is the one that a stated heading is about.
     tables = [_standard(each, specs, ki67_unit, each is tables[-1]) for each in tables]
@@ -70,7 +70,8 @@ def read_cases(
     frame = frame.assign(measured_as=own["patient"].fillna(own["slide"]))
     if table is not None:
         frame = _joined(frame, tables[1])
-    named = list(dict.fromkeys(name for pattern in covariates for name in _matching(frame, pattern, origin)))
+    spellings = {heading: name for each in covariates for heading, name in _matching(frame, each, origin).items()}
+    frame, named = frame.rename(columns=spellings), list(spellings.values())
     numeric = [name for name in (*IMAGE_FEATURES, KI67) if name in frame] + named
     for name in frame.columns.intersection([TRUTH, *numeric]):
         if len(clashes := frame[name][frame[name].astype(TEXT).str.startswith(CONFLICT, na=False)]):
@@ -82,19 +83,11 @@ def read_cases(
     return Cases(patients, tuple(named), manifest, path.parent, marked or bool(manifest.get("synthetic")))
 
 
-def _own(path: Path) -> pd.DataFrame:
-    """Read back our own table, undoing the escapes that keep a name from running as a formula."""
-    with path.open("rb") as file:
-        is_as_written = file.readline().startswith(",".join(TEXT_COLUMNS).encode())
-    frame = read_csv(path, TEXT_COLUMNS) if is_as_written else read_cohort(path)  # A spreadsheet saved it again.
-    frame = frame.astype(TEXT)
-    frame.attrs["origin"] = str(path)
-    return frame
-
-
 def _standard(table: pd.DataFrame, specs: Mapping[str, ColumnSpec], unit: Unit | None, stated: bool) -> pd.DataFrame:
-    """Replace the table's own grade and Ki-67 columns with ours, so that rows compare by meaning."""
+    """Replace the table's own grade, Ki-67 and feature columns with ours, so that rows compare by meaning."""
     origin = table.attrs["origin"]
+    spelt = {column_key(name): name for name in IMAGE_FEATURES if name not in table}
+    table = table.rename(columns=lambda heading: spelt.pop(column_key(heading), heading))
     for name, spec in specs.items():
         if (heading := heading_of(table, name, spec if stated else ColumnSpec())) is not None:
             values = table[heading]
@@ -117,12 +110,13 @@ def _joined(features: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
     return join(features, table)
 
 
-def _matching(frame: pd.DataFrame, pattern: str, origin: str) -> list[str]:
+def _matching(frame: pd.DataFrame, pattern: str, origin: str) -> dict[str, str]:
+    """Return each heading's name as a covariate: as it was asked for, so that a model finds it in any spelling."""
     free = frame.columns.difference(
         [*TEXT_COLUMNS, "name", "split", "measured_as", TRUTH, KI67, *IMAGE_FEATURES], sort=False
     )
     exact = cohort_column(frame[free], pattern) if "*" not in pattern else None
-    if not (found := [exact] if exact else [name for name in free if fnmatchcase(name, pattern)]):
+    if not (found := {exact: pattern} if exact else {n: n for n in free if fnmatchcase(n.lower(), pattern.lower())}):
         raise ZooError(f"{origin} has no column for the covariate {pattern}. {suggestion(pattern, free)}")
     return found
 

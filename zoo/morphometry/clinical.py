@@ -5,7 +5,8 @@ import re
 import pandas as pd
 
 from zoo.data.cohort import cohort_column
-from zoo.data.tables import column_key, numbers
+from zoo.data.headings import column_key
+from zoo.data.tables import numbers
 from zoo.data.values import UNKNOWN_LIKE, Reading, recoded
 from zoo.data.who import MARKERS
 from zoo.errors import ZooError, listing, suggestion

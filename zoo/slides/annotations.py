@@ -17,6 +17,7 @@ from zoo.slides.reader import Slide
 
 MAX_BYTES = 100_000_000
 MAX_DEPTH = 64
+MAX_CROSSINGS = 10_000
 MAX_COORDINATE = 1e8
 # Classes that cut tissue out, by QuPath's and CAMELYON's conventions, and those that say nothing about it.
 EXCLUDING = ("ignore*", "ignore", "exclusion", "exclude")
@@ -148,7 +149,19 @@ def _polygon(points: Any, offset: tuple[float, float] = (0, 0)) -> shapely.Geome
     corners = np.array(points, dtype=float)[:, :2]
     if not (np.abs(corners) < MAX_COORDINATE).all():
         raise ValueError("a coordinate is not a position in pixels")
-    return shapely.make_valid(shapely.Polygon(corners + offset), method="structure", keep_collapsed=False)
+    if not (outline := shapely.Polygon(corners + offset)).is_valid:
+        _check_crossings(shapely.get_coordinates(outline))
+    return shapely.make_valid(outline, method="structure", keep_collapsed=False)
+
+
+def _check_crossings(ring: np.ndarray) -> None:
+    """Mending an outline takes time and memory by its crossings, which may be the square of its points."""
+    edges = shapely.linestrings(np.stack([ring[:-1], ring[1:]], axis=1))
+    tree, crossings = shapely.STRtree(edges), 0
+    for start in range(0, len(edges), 16):
+        crossings += tree.query(edges[start : start + 16], predicate="crosses").shape[1]
+        if crossings > 2 * MAX_CROSSINGS:  # Each is found from both of its edges.
+            raise ValueError(f"an outline is past the limit of {MAX_CROSSINGS:,} crossings of its own line")
 
 
 def _qupath(node: Any, offset: tuple[float, float], name: str = "", depth: int = 0) -> Iterator[_Drawn]:
@@ -221,12 +234,16 @@ def _aperio(root: Element) -> Iterator[_Drawn]:
     if root.tag != "Annotations":
         raise ValueError(f"it starts with <{root.tag}>, and not with <ASAP_Annotations> or <Annotations>")
     for number, layer in enumerate(root.iter("Annotation")):
+        described = _attribute(layer)
         for region in layer.iter("Region"):
             points, kind = _points(list(region.iter("Vertex"))), region.get("Type", "0")
             if kind in ("1", "2") and len(points) == 2:  # A rectangle or an ellipse, by opposite corners.
                 turn = np.linspace(0, 2 * np.pi, 64, endpoint=False)
                 unit = np.c_[np.cos(turn), np.sin(turn)] if kind == "2" else [[-1, -1], [1, -1], [1, 1], [-1, 1]]
                 points = np.mean(points, axis=0) + unit * np.ptp(points, axis=0) / 2
-            described = (each.get("Value") for part in (region, layer) for each in part.findall("Attributes/Attribute"))
-            name = layer.get("Name") or region.get("Text") or next(filter(None, described), "")
+            name = layer.get("Name") or region.get("Text") or _attribute(region) or described
             yield _Drawn(_polygon(points), name, number, number if region.get("NegativeROA") == "1" else None)
+
+
+def _attribute(element: Element) -> str:
+    return next(filter(None, (each.get("Value") for each in element.findall("Attributes/Attribute"))), "")

@@ -55,7 +55,8 @@ def file_identity(path: PathLike) -> list[tuple[str, int, int]]:
     patterns |= dict.fromkeys((".vms", ".vmu"), (path.parent, f"{glob.escape(path.stem)}*"))
     folder, pattern = patterns.get(path.suffix.lower(), (None, ""))
     identity = []
-    for file in sorted({path, *(folder.glob(pattern) if folder else ())}):
+    beside = [file for file in folder.glob(pattern) if not file.name.startswith(".")] if folder else []
+    for file in sorted({path, *beside}):
         with suppress(OSError):  # Whoever opens a missing file reports it.
             status = file.stat()
             identity.append((str(file.resolve()), status.st_size, status.st_mtime_ns))

@@ -20,7 +20,7 @@ def cards(folder: PathLike, recipes: Path | None = None, checkpoints: Path | Non
     bundles = [read_bundle(config.parent) for config in sorted(checkpoints.glob(f"*/{CONFIG}"))]
     on_hub = {name: entry.summary for name, entry in entries().items() if entry.summary}
     texts = {}
-    for recipe in sorted(recipes.glob("*.yaml")):
+    for recipe in sorted(recipes.glob("[!.]*.yaml")):
         trained = {name: "" for name, summary in on_hub.items() if summary.recipe == recipe.stem}
         for bundle in bundles:
             if recipe_of(bundle).get("name") == recipe.stem:

@@ -9,7 +9,7 @@ from zoo.data import covariates
 from zoo.data.cohort import has_ids, read_cohort
 from zoo.data.join import folded
 from zoo.data.labels import NoLabels, resolve_labels
-from zoo.data.slide_inputs import with_slide_names
+from zoo.data.slide_inputs import with_files, with_slide_names
 from zoo.data.splits import make_split
 from zoo.errors import ZooError, listing
 from zoo.files import PathLike
@@ -54,8 +54,7 @@ def check(
     cohort, found = read_cohort(table), Findings()
     if has_ids(cohort, "path") and cohort["path"].str.lower().str.endswith(SLIDE_SUFFIXES).any():
         cohort = cohort.drop(columns="name", errors="ignore")  # Beside slides, it is no tile's name.
-    if not has_ids(cohort, "name"):
-        cohort = with_slide_names(cohort)
+    cohort = with_files(cohort) if has_ids(cohort, "name") else with_slide_names(cohort)
     counts = {"row": len(cohort)} | ({"tile": cohort["name"].nunique()} if has_ids(cohort, "name") else {})
     for column in (column for column in ("slide", "patient", "site") if has_ids(cohort, column)):
         # As in training, p1 and P1 are one patient.

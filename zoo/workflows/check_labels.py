@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from zoo.data.cohort import SPELLINGS, has_ids
-from zoo.data.tables import column_key, numbers
+from zoo.data.cohort import has_ids
+from zoo.data.headings import SPELLINGS, column_key
+from zoo.data.tables import numbers
 from zoo.data.values import UNKNOWN_LIKE, class_key, distinct, plain, recoded
 from zoo.errors import ZooError, listing
 from zoo.spec import Level
