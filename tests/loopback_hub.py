@@ -127,24 +127,29 @@ class Handler(BaseHTTPRequestHandler):
         return 200, content, {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha256(content).hexdigest()}"'}
 
 
+def use_hub(url, cache, assign=setattr):
+    """Point this process's client at a server."""
+    settings = {
+        "ENDPOINT": url,
+        "HUGGINGFACE_CO_URL_TEMPLATE": url + "/{repo_id}/resolve/{revision}/{filename}",
+        "HF_HUB_CACHE": str(cache),
+        "HF_TOKEN_PATH": str(cache / "token"),
+        "HF_HUB_DISABLE_XET": True,
+        "HF_HUB_OFFLINE": False,
+    }
+    for name, value in settings.items():
+        assign(constants, name, value)
+
+
 @contextmanager
 def serving(cache):
     """Yield the server, with the client pointed at it, logged in, and with an empty cache."""
     hub = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     hub.url, hub.repositories, hub.blobs, hub.requests = f"http://127.0.0.1:{hub.server_port}", {}, {}, []
     threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
-    settings = {
-        "ENDPOINT": hub.url,
-        "HUGGINGFACE_CO_URL_TEMPLATE": hub.url + "/{repo_id}/resolve/{revision}/{filename}",
-        "HF_HUB_CACHE": str(cache),
-        "HF_TOKEN_PATH": str(cache / "token"),
-        "HF_HUB_DISABLE_XET": True,
-        "HF_HUB_OFFLINE": False,
-    }
     with hub, pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_TOKEN", TOKEN)
-        for name, value in settings.items():
-            patch.setattr(constants, name, value)
+        use_hub(hub.url, cache, patch.setattr)
         try:
             yield hub
         finally:

@@ -1,13 +1,30 @@
-"""The one error that users are meant to see."""
+"""The errors that users are meant to see."""
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 
 
 class ZooError(ValueError):
     """A mistake the user can mend. The message names the file, the cause and the fix; the command line prints it."""
+
+
+class DiskFull(OSError):
+    """No room in `filename`, a folder. It is no ZooError, which a command may blame on one slide and go on."""
+
+    def __str__(self) -> str:
+        return (
+            f"Cannot write in {self.filename}: the disk is full, or past a limit ({self.strerror}). "
+            "Make room, and run the same command again."
+        )
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield an error and those that led to it. torch.save, for one, hides any that stops it behind one of its own."""
+    while error is not None:
+        yield error
+        error = error.__context__
 
 
 def listing(names: Iterable[object], most: int = 10) -> str:

@@ -1,5 +1,6 @@
-"""Writing that is safe against a kill, a second command and other people's files."""
+"""Writing that is safe against a kill, a full disk, a second command and other people's files."""
 
+import errno
 import hashlib
 import json
 import os
@@ -13,12 +14,28 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from zoo.errors import ZooError, listing
+from zoo.errors import DiskFull, ZooError, causes, listing
 
 PathLike = str | os.PathLike[str]
 
-DRAFT = ".zoo-draft-"
+OWN = ".zoo-"
+LOCK, DRAFT = f"{OWN}lock", f"{OWN}draft-"
 DRAFTS = f"{DRAFT}*"
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@contextmanager
+def writing_in(folder: Path) -> Iterator[None]:
+    """Raise DiskFull for a write that finds no room. Of nested folders it names the outermost, which users know."""
+    try:
+        yield
+    except Exception as error:
+        for cause in causes(error):
+            if isinstance(cause, OSError) and cause.errno in NO_ROOM:
+                is_elsewhere = isinstance(cause, DiskFull) and not Path(cause.filename).is_relative_to(folder)
+                place = cause.filename if is_elsewhere else folder
+                raise DiskFull(cause.errno, os.strerror(cause.errno), place) from error
+        raise
 
 
 @contextmanager
@@ -27,17 +44,20 @@ def replacing(path: Path) -> Iterator[Path]:
 
     The sibling keeps the suffix, since many writers choose their format by it.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f"{DRAFT}{uuid.uuid4().hex[:12]}{path.suffix}")
     old = draft.with_name(f"{draft.name}.old")
-    try:
-        yield draft
-        if draft.is_dir() and path.is_dir():
-            path.rename(old)  # A rename cannot replace a folder that holds files.
-        draft.replace(path)
-    finally:
-        remove(draft)
-        remove(old)
+    with writing_in(path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield draft
+            if draft.is_dir() and path.is_dir():
+                path.rename(old)  # A rename cannot replace a folder that holds files.
+            draft.replace(path)
+        finally:
+            if old.exists() and not path.exists():
+                old.rename(path)
+            for leftover in filter(Path.exists, (draft, old)):
+                remove(leftover)
 
 
 def file_name(text: str, marks: str = "") -> str:
@@ -79,23 +99,62 @@ def output_folder(folder: PathLike, command: str, outputs: Collection[str]) -> I
     folder = Path(folder)
     if folder.exists() and not folder.is_dir():
         raise ZooError(f"{folder} is a file. Name a folder for the output.")
-    marker = folder / f".zoo-{command.replace(' ', '-')}"
-    if not marker.exists() and (taken := sorted(p.name for pattern in outputs for p in folder.glob(pattern))):
-        raise ZooError(f"{folder} holds {listing(taken, 5)}, which zoo {command} did not make. Name another folder.")
+    marker = folder / f"{OWN}{command.replace(' ', '-')}"
+    if not (folder / LOCK).exists():  # A refusal should leave nothing in a stranger's folder.
+        _require_ours(marker, command, outputs)
+    with writing_in(folder), _locked(folder):
+        _require_ours(marker, command, outputs)
+        ours = [path for path in _present(folder, outputs) if path.is_dir()]
+        for draft in [*folder.glob(DRAFTS), *(draft for path in ours for draft in path.rglob(DRAFTS))]:
+            remove(draft)  # Left by a killed command.
+        _claim(marker, outputs)
+        try:
+            yield folder
+        except BaseException:
+            if not _present(folder, outputs):  # Whatever gets these names later will not be ours.
+                remove(marker)
+            raise
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".zoo-lock", blocking=False)
+    lock = FileLock(folder / LOCK, blocking=False)
     try:
         lock.acquire()
     except Timeout as error:
         raise ZooError(f"Another zoo command is writing to {folder}. Wait for it, or name another folder.") from error
     try:
-        marker.touch()
-        ours = [path for pattern in outputs for path in folder.glob(pattern) if path.is_dir()]
-        for draft in [*folder.glob(DRAFTS), *(draft for path in ours for draft in path.rglob(DRAFTS))]:
-            remove(draft)  # Left by a killed command.
-        yield folder
+        yield
     finally:
         lock.release()
+
+
+def _present(folder: Path, outputs: Collection[str]) -> list[Path]:
+    return sorted(path for pattern in outputs for path in folder.glob(pattern))
+
+
+def _require_ours(marker: Path, command: str, outputs: Collection[str]) -> None:
+    if not marker.exists() and (taken := [path.name for path in _present(marker.parent, outputs)]):
+        raise ZooError(
+            f"{marker.parent} holds {listing(taken, 5)}, which zoo {command} did not make. Name another folder."
+        )
+
+
+def _claim(marker: Path, outputs: Collection[str]) -> None:
+    """A command's marker lists its outputs, so that a name which two commands write has one owner at a time."""
+    folder = marker.parent
+    for other in set(folder.glob(f"{OWN}*")) - {marker, folder / LOCK}:
+        theirs = other.read_text(encoding="utf-8").splitlines()
+        if set(theirs).isdisjoint(outputs):
+            continue
+        if _present(folder, theirs):
+            command = other.name.removeprefix(OWN).replace("-", " ", 1)
+            raise ZooError(f"{folder} holds unfinished work of zoo {command}. Finish that, or name another folder.")
+        remove(other)
+    listed = "".join(f"{pattern}\n" for pattern in outputs)
+    if not marker.exists() or marker.read_text(encoding="utf-8") != listed:
+        write_text(marker, listed)
 
 
 def cache_folder(name: str) -> Path:

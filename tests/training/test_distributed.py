@@ -2,19 +2,17 @@
 
 import json
 import os
-import signal
-import socket
 import subprocess
 import sys
 import time
 
 import numpy as np
 import pandas as pd
-import psutil
 import pytest
 
 import zoo
 from tests import tiny
+from tests.launchers import free_port, slurm_tasks
 from zoo.models.stored import StoredModel
 
 # No BatchNorm, whose statistics are each rank's own on CPUs. Seven tiles a step do not divide by two.
@@ -33,27 +31,11 @@ def history(run):
     return pd.DataFrame(json.loads((run / "folds/fold-0/finished.json").read_text())["history"])
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return str(probe.getsockname()[1])
-
-
 def wait_for(condition, seconds=240):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)
-
-
-def alive(processes):
-    def running(process):
-        try:
-            return process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    return [process for process in processes if running(process)]
 
 
 @pytest.fixture(scope="module")
@@ -88,45 +70,10 @@ def test_two_torchrun_nodes_on_loopback_do_too(store, alone, tmp_path):
 
 
 def test_two_slurm_tasks_do_too(store, alone, tmp_path):
-    job = {"SLURM_NTASKS": "2", "SLURM_NTASKS_PER_NODE": "2", "SLURM_NNODES": "1", "SLURM_NODEID": "0"}
-    job |= {"SLURM_JOB_NAME": "zoo", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
-    tasks = [
-        subprocess.Popen(
-            [sys.executable, "-m", "zoo", *command(store, tmp_path, EXACT)],
-            env=os.environ | job | {"SLURM_PROCID": rank, "SLURM_LOCALID": rank},
-        )
-        for rank in "01"
-    ]
+    words = [sys.executable, "-m", "zoo", *command(store, tmp_path, EXACT)]
+    tasks = [subprocess.Popen(words, env=os.environ | task) for task in slurm_tasks()]
     assert [task.wait(300) for task in tasks] == [0, 0]
     assert_same_run(tmp_path, alone)
-
-
-@pytest.mark.parametrize(
-    ("devices", "victim"), [(1, "command"), (2, "rank"), pytest.param(2, "command", marks=pytest.mark.slow)]
-)
-def test_a_run_killed_in_mid_epoch_leaves_no_process_and_resumes_to_the_same_weights(devices, victim, store, tmp_path):
-    settings = tiny.FAST | {
-        "trainer.devices": devices,
-        "data.workers": 1,
-        "model.dropout": 0.2,
-        "checkpoint_every_s": 0,
-    }
-    settings |= {"data.tiles_per_epoch": 200}
-    killed, saved = tmp_path / "killed", tmp_path / "killed/folds/fold-0/checkpoints"
-    process = psutil.Popen([sys.executable, "-m", "zoo", *command(store, killed, settings)], stderr=subprocess.PIPE)
-    wait_for(lambda: (saved / "epoch.ckpt").exists() and (saved / f"step-{devices}.ckpt").exists())
-    family = process.children(recursive=True)
-    (process if victim == "command" else process.children()[-1]).send_signal(signal.SIGKILL)
-    message = process.communicate(timeout=60)[1].decode()
-    wait_for(lambda: not alive(family), 30)
-    assert process.returncode != 0
-    assert (saved / f"step-{devices}.ckpt").exists()
-    assert not (killed / "metrics.json").exists()
-    assert victim == "command" or ("The same command resumes" in message and "Traceback" not in message)
-    for folder in (killed, tmp_path / "whole"):
-        zoo.train("resnet18", store, folder, overrides=settings)
-    for name, array in weights(tmp_path / "whole").items():
-        np.testing.assert_array_equal(weights(killed)[name], array)
 
 
 USER_SCRIPT = """

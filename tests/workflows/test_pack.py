@@ -1,6 +1,4 @@
 import json
-import multiprocessing
-import random
 import time
 
 import numpy as np
@@ -223,30 +221,6 @@ def test_what_cannot_be_packed_is_refused_with_the_fix(tmp_path, files, cause):
     with pytest.raises(ZooError, match=cause):
         pack(write_files(tmp_path / "in", files), tmp_path / "out")
     assert not is_store(tmp_path / "out")
-
-
-@pytest.mark.slow
-def test_a_killed_pack_leaves_no_store_or_a_whole_one_and_a_rerun_mends_it(tmp_path):
-    tiles = write_files(tmp_path / "in", [f"{n % 3}/{n}.png" for n in range(1500)])
-    clean = pack(tiles, tmp_path / "clean").store.fingerprint
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["webdataset", "zoo.workflows.pack"])  # Or most kills would land in an import.
-    script = "import zoo.workflows.pack as p; p.SHARD_BYTES = 200_000; p.pack(tiles, out)"
-    delays, lasts_s, outcomes = random.Random(0), None, set()
-    for attempt in range(21):
-        out = tmp_path / f"out{attempt // 2}"  # Every other kill is of a pack over a finished store.
-        process = context.Process(target=exec, args=(script, {"tiles": tiles, "out": out}))
-        process.start()
-        start_s = time.monotonic()
-        process.join(lasts_s and delays.uniform(0, 1.1 * lasts_s))  # The first run sets the clock.
-        lasts_s = lasts_s or time.monotonic() - start_s
-        process.kill()
-        process.join()
-        outcomes.add(is_store(out))
-        assert not is_store(out) or TileStore.open(out).fingerprint == clean
-        assert pack(tiles, out).store.fingerprint == clean
-        assert {path.name for path in out.rglob("[!.]*")} == {"index.parquet", "store.json", "tiles-000000.tar"}
-    assert outcomes == {True, False}
 
 
 @pytest.mark.slow

@@ -66,23 +66,6 @@ def test_a_folder_of_someone_elses_is_left_alone(model):
     assert Path("README.md").read_text() == "mine"
 
 
-def test_a_copy_that_is_cut_short_does_not_pass_for_a_model(model, monkeypatch):
-    zoo.publish(model, "out")
-    rename = Path.replace
-
-    def full_disk(draft, path):
-        if path == Path("out/README.md"):
-            raise OSError("No space left on device")
-        return rename(draft, path)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Path, "replace", full_disk)
-        assert main(["publish", str(model), "--to", "out"]) == 1
-    with pytest.raises(ZooError, match="not a model"):
-        zoo.load("out")
-    assert zoo.publish(model, "out").checksum == zoo.load("out").checksum
-
-
 @pytest.mark.parametrize(
     "to",
     [

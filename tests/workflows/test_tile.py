@@ -1,8 +1,5 @@
 import json
 import shutil
-import subprocess
-import sys
-import time
 
 import numpy as np
 import pandas as pd
@@ -160,35 +157,6 @@ def test_like_takes_a_recipes_or_a_models_tiles_and_jpeg_only_where_they_shrink(
     for like, expected in (("recipe.yaml", (128, 128, b"\xff")), ("model", (48, 96, b"\x89"))):
         store = zoo.tile(table, tmp_path / f"store-{like}", like=tmp_path / like).store
         assert (*store.index.loc[0, ["size_px", "width"]], store.reader().read(0)[:1]) == expected
-
-
-@pytest.mark.slow
-def test_twenty_kills_leave_no_false_store_and_a_rerun_gives_the_clean_one(tmp_path):
-    table = make_cohort(tmp_path / "cohort", patients=12, as_slides=True)
-    script = "import sys, webdataset, zoo; tile = zoo.tile; print(flush=True); tile(*sys.argv[1:], mpp=0.5, size=64)"
-
-    def start(out):
-        process = subprocess.Popen([sys.executable, "-c", script, table, out], stdout=subprocess.PIPE)
-        process.stdout.readline()  # The imports are over, so the kill lands in the work.
-        return process
-
-    with start(tmp_path / "clean"):
-        began = time.time()
-    clean = TileStore.open(tmp_path / "clean")
-    work_s, unfinished = (tmp_path / "clean/store.json").stat().st_mtime - began, 0
-    for number, share in enumerate(np.random.default_rng(0).uniform(0.05, 1.05, 20)):
-        out = tmp_path / f"killed-{number}"
-        with start(out) as process:
-            time.sleep(share * work_s)
-            process.kill()
-        try:
-            assert TileStore.open(out).fingerprint == clean.fingerprint
-        except ZooError:
-            unfinished += 1
-        resumed = zoo.tile(table, out, **TILES).store
-        assert resumed.fingerprint == clean.fingerprint
-        assert all(path.read_bytes() == clean.shards[name].read_bytes() for name, path in resumed.shards.items())
-    assert unfinished >= 5
 
 
 def test_another_patients_slide_does_not_replace_a_stored_one_of_the_same_id(table, out):

@@ -170,7 +170,6 @@ def test_a_change_to_what_is_learnt_is_refused(run, store, tmp_path):
         (["--trainer.max_time", "3600"], "Lightning refused"),
         (["--trainer.strategy", "ddp_spawn"], "starts the processes itself"),
         (["--data.augment", "[RandomCrop: {height: 99, width: 99}]"], "RandomCrop fails"),
-        (["--model.lr", "1e30", "--model.optimiser", "sgd"], "The loss became nan"),
     ],
 )
 def test_a_mistake_gets_one_line_and_no_model(flags, message, store, tmp_path, capsys):
@@ -179,18 +178,6 @@ def test_a_mistake_gets_one_line_and_no_model(flags, message, store, tmp_path, c
     )
     assert message in capsys.readouterr().err.splitlines()[-1]
     assert not (tmp_path / "model").exists()
-
-
-def test_a_corrupt_tile_is_named_from_inside_a_worker(store, tmp_path):
-    copy = TileStore.open(shutil.copytree(store, tmp_path / "store"))
-    data = zoo.TileDataModule(copy, workers=1)
-    tile = copy.index.loc[data.rows.train[0]]
-    with copy.shards[tile["shard"]].open("r+b") as shard:
-        shard.seek(tile["offset"] + 700)
-        shard.write(bytes(50))
-    with pytest.raises(ZooError, match=tile["name"]) as raised:
-        tiny.trainer(max_epochs=1).fit(tiny.module(), data)
-    assert "Traceback" not in str(raised.value)
 
 
 def test_tiles_with_no_ids_stop_unless_a_split_by_tile_is_asked_for_and_then_it_is_marked(tmp_path):

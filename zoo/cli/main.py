@@ -2,10 +2,12 @@
 
 import argparse
 import importlib
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from zoo.errors import ZooError
+from zoo.errors import ZooError, causes
 
 # Each has a module here with `arguments(parser)` and `run(args)`, which may return an exit status.
 COMMANDS = {
@@ -29,6 +31,10 @@ COMMANDS = {
 }
 
 
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which schedulers send. It stops a command as Ctrl-C does."""
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="zoo", description="Brain-tumour histopathology models. Research use only.")
@@ -44,13 +50,33 @@ def main(argv: Sequence[str] | None = None) -> int:
             args.overrides = _overrides(rest)
         elif rest:
             parser.error(f"unrecognized arguments: {' '.join(rest)}")
-        return module.run(args) or 0
-    except (ZooError, OSError) as error:
-        print(f"zoo {args.command}: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print(f"zoo {args.command}: interrupted.", file=sys.stderr)
-        return 130
+        with _stopping_on_sigterm():
+            return module.run(args) or 0
+    except (Exception, KeyboardInterrupt) as error:
+        if any(isinstance(cause, Terminated) for cause in causes(error)):
+            message, status = "stopped by SIGTERM.", 128 + signal.SIGTERM
+        elif any(isinstance(cause, KeyboardInterrupt) for cause in causes(error)):
+            message, status = "interrupted.", 128 + signal.SIGINT
+        elif isinstance(error, ZooError | OSError):
+            message, status = str(error), 1
+        else:
+            raise
+        print(f"zoo {args.command}: {message}", file=sys.stderr)
+        return status
+
+
+@contextmanager
+def _stopping_on_sigterm() -> Iterator[None]:
+    def stop(*_: object) -> None:
+        # The loader's workers may get the signal too, and torch would raise their deaths in the midst of cleaning up.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        raise Terminated
+
+    before = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _overrides(words: list[str]) -> dict[str, str]:

@@ -6,7 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from zoo.errors import ZooError
+from zoo.errors import DiskFull, ZooError
+from zoo.files import writing_in
 from zoo.models.bundle import CONFIG, Bundle, read_bundle, read_manifest
 from zoo.progress import is_quiet
 
@@ -23,7 +24,7 @@ def split_name(name: str) -> tuple[str, str | None]:
 
 def fetch(repository: str, names: Sequence[str], revision: str | None = None, *, afresh: bool = False) -> Path:
     """Return the first of `names` that a repository has. Its folder is named after the commit."""
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
 
     if revision is not None and not REVISION.fullmatch(revision):
         raise ZooError(f"{revision!r} is no revision of {repository}. Name a commit, a branch or a tag.")
@@ -32,9 +33,11 @@ def fetch(repository: str, names: Sequence[str], revision: str | None = None, *,
             if isinstance(cached := try_to_load_from_cache(repository, name, revision=revision), str):
                 return Path(cached)
         for name in names:
-            with suppress(errors.RemoteEntryNotFoundError):
+            with suppress(errors.RemoteEntryNotFoundError), writing_in(Path(constants.HF_HUB_CACHE)):
                 options = {"revision": revision, "force_download": afresh, "tqdm_class": _progress_bar()}
                 return Path(hf_hub_download(repository, name, **options))
+    except DiskFull:
+        raise
     except errors.GatedRepoError as error:
         raise ZooError(
             f"{repository} is gated. Ask for access at https://huggingface.co/{repository}, then run 'hf auth login' "

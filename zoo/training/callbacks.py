@@ -2,6 +2,7 @@
 
 import math
 import time
+import zipfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Callback, Checkpoint
+from torchmetrics import Metric
 
 from zoo.files import replacing
 from zoo.progress import progress, say
@@ -60,6 +62,10 @@ def _learnt(state: dict[str, torch.Tensor], module: Any) -> dict[str, torch.Tens
     return {name: tensor for name, tensor in state.items() if not (module.frozen and name.startswith("encoder."))}
 
 
+def _metrics(module: LightningModule) -> list[Metric]:
+    return [part for part in module.modules() if isinstance(part, Metric)]
+
+
 class Resume(Checkpoint):
     """Keeps the history, the best weights, and two checkpoints that depend on neither improvement nor the logger.
 
@@ -73,9 +79,11 @@ class Resume(Checkpoint):
         self._saved_s = time.monotonic()
 
     def latest(self, world_size: int) -> Path | None:
-        return next(
-            (p for p in (self.folder / f"step-{world_size}.ckpt", self.folder / "epoch.ckpt") if p.exists()), None
-        )
+        for path in filter(Path.exists, (self.folder / f"step-{world_size}.ckpt", self.folder / "epoch.ckpt")):
+            if zipfile.is_zipfile(path):
+                return path
+            say(f"{path} is cut short, as after a power cut, so training goes on from before it.")
+        return None
 
     def state_dict(self) -> dict[str, Any]:
         return {"history": self.history, "best": self.best}
@@ -85,6 +93,18 @@ class Resume(Checkpoint):
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         checkpoint["state_dict"] = _learnt(checkpoint["state_dict"], pl_module)
+        # The epoch's running sums, or its training scores would cover only the steps after a resume.
+        own = [{name: getattr(metric, name).cpu() for name in metric.metric_state} for metric in _metrics(pl_module)]
+        by_rank = [own] * trainer.world_size
+        if trainer.world_size > 1:
+            torch.distributed.all_gather_object(by_rank, own)
+        checkpoint["running_sums"] = by_rank
+
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        if len(by_rank := checkpoint["running_sums"]) == trainer.world_size:  # Else it is of a whole epoch.
+            for metric, sums in zip(_metrics(pl_module), by_rank[trainer.global_rank], strict=True):
+                for name, value in sums.items():
+                    setattr(metric, name, value.to(metric.device))
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
         steps, within_step = divmod(index + 1, trainer.accumulate_grad_batches)

@@ -14,7 +14,7 @@ from zoo.errors import ZooError
 from zoo.files import write_json
 from zoo.images import resize
 from zoo.inference.engines import Precision
-from zoo.inference.features import cached_features
+from zoo.inference.features import cached_features, write_features
 from zoo.inference.predictor import Predictor
 from zoo.inference.staining import spread
 from zoo.models.config import Normalisation
@@ -25,13 +25,13 @@ from zoo.training import ranks
 from zoo.training.bundling import stored_module
 from zoo.training.callbacks import EpochProgress, Reseed, Resume
 from zoo.training.datamodule import TileDataModule
+from zoo.training.failures import explained
 from zoo.training.module import MultitaskModule
 from zoo.training.papers import checked_module
 from zoo.training.plan import FINAL, Job, Plan
 from zoo.training.trainer import (
     DEFAULT_EPOCHS,
     device_count,
-    explained,
     keep_freed_memory,
     make_trainer,
     plain_output,
@@ -78,7 +78,15 @@ def frozen_features(plan: Plan) -> Path | None:
     recipe = plan.recipe
     if recipe.data.augment or recipe.normalise == "dataset" or not plan.settings.frozen:
         return None
-    return cached_features(run_predictor(plan, stored(plan, build_module(plan))), plan.store)
+    if (own := plan.folder / "folds" / "features.npy").exists():
+        return own
+    encoder = run_predictor(plan, stored(plan, build_module(plan)))
+    try:
+        return cached_features(encoder, plan.store)
+    except OSError as error:  # On a cluster, home is often small or read-only.
+        say(f"The cache cannot take the features ({error.strerror}), so they go in {own}.")
+    write_features(encoder, plan.store, np.arange(len(plan.store)), own)
+    return own
 
 
 def dataset_normalisation(plan: Plan, rows: np.ndarray) -> Normalisation:
@@ -105,7 +113,7 @@ def fit_on_all_devices(plan: Plan, features: Path | None, cluster: ClusterEnviro
 def fit_unfinished(plan: Plan, features: Path | None = None, cluster: ClusterEnvironment | None = None) -> None:
     keep_freed_memory()
     jobs, features = plan.unfinished(), features or frozen_features(plan)
-    with plain_output():
+    with plain_output(), explained():
         for job in jobs:
             fit(plan, job, features, cluster)
 
@@ -126,7 +134,7 @@ def fit(plan: Plan, job: Job, features: Path | None, cluster: ClusterEnvironment
     module = build_module(plan, normalisation, **({} if validates else {"patience": None}))
     module.strict_loading = not module.frozen
     resume = Resume(job.folder / "checkpoints", job.name, recipe.checkpoint_every_s)
-    with run_logger(recipe.logger, job.folder, plan.folder.name, job.name) as logger, explained():
+    with run_logger(recipe.logger, job.folder, plan.folder.name, job.name) as logger:
         trainer = make_trainer(options, [Reseed(seed), EpochProgress(job.name), resume], logger, cluster)
         trainer.fit(module, datamodule=data, ckpt_path=resume.latest(trainer.world_size), weights_only=True)
     if trainer.is_global_zero:

@@ -4,10 +4,11 @@ import os
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,10 +17,9 @@ from lightning.pytorch.plugins.environments import ClusterEnvironment, SLURMEnvi
 
 from zoo.errors import ZooError
 from zoo.parallel import cores
+from zoo.training.failures import RESUME_ADVICE, explained
 
 Result = TypeVar("Result")
-
-USER_ERROR = 3
 
 
 def launcher() -> ClusterEnvironment | None:
@@ -62,7 +62,8 @@ def on_first_rank(cluster: ClusterEnvironment, on_gpus: bool, work: Callable[[],
             result = work()
         except (ZooError, OSError) as error:
             failure = [str(error)]
-    distributed.broadcast_object_list(failure, group=waiting)
+    with explained():
+        distributed.broadcast_object_list(failure, group=waiting)
     if failure[0]:
         raise ZooError(failure[0])
     return result
@@ -76,31 +77,36 @@ def run_ranks(run: Path, count: int) -> None:
     shared = {"OMP_NUM_THREADS": str(max(1, cores() // count))}
     shared |= {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
     shared |= os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": str(count)}
-    with tempfile.TemporaryDirectory() as folder:
-        notes = [Path(folder, str(rank)) for rank in range(count)]
-        workers = [
-            subprocess.Popen(
-                [sys.executable, "-P", "-m", "zoo.training.worker", run, note],
-                stdin=subprocess.PIPE,
-                env=shared | {"LOCAL_RANK": str(rank), "RANK": str(rank), "NODE_RANK": "0"},
-            )
-            for rank, note in enumerate(notes)
-        ]
-        try:
-            while not any(codes := [worker.poll() for worker in workers]) and None in codes:
-                time.sleep(0.05)
-        finally:
-            for worker in workers:
-                worker.kill()
-                worker.communicate()
-        # The others fail only because the first did: a user's error or a signal is the cause.
-        for rank, code in sorted(enumerate(codes), key=lambda pair: pair[1] == 1):
-            if code == USER_ERROR:
-                raise ZooError(notes[rank].read_text(encoding="utf-8"))
-            if code and notes[rank].exists():
-                raise RuntimeError(f"Rank {rank} failed:\n{notes[rank].read_text(encoding='utf-8')}")
-            if code:
-                raise ZooError(
-                    f"Rank {rank} ended with status {code}. The same command resumes the run. If memory ran out, "
-                    "lower --data.workers, or start a new run with a lower --data.device_batch."
+    workers: dict[Connection, subprocess.Popen] = {}
+    try:
+        for rank in range(count):
+            ours, theirs = Pipe()
+            with theirs:
+                workers[ours] = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "zoo.training.worker", run],
+                    stdin=theirs.fileno(),
+                    env=shared | {"LOCAL_RANK": str(rank), "RANK": str(rank), "NODE_RANK": "0"},
                 )
+        _watch(workers)
+    finally:
+        for worker in workers.values():
+            worker.kill()
+        for line, worker in workers.items():
+            worker.wait()
+            line.close()
+
+
+def _watch(workers: dict[Connection, subprocess.Popen]) -> None:
+    """Wait until all have succeeded, or raise the first failure."""
+    running = dict(enumerate(workers))
+    while running:
+        time.sleep(0.05)
+        for rank, line in list(running.items()):
+            status = workers[line].poll()
+            with suppress(EOFError):
+                if line.poll():
+                    raise line.recv()
+            if status:
+                raise ZooError(f"Rank {rank} ended with status {status}. {RESUME_ADVICE}")
+            if status == 0:
+                del running[rank]

@@ -19,6 +19,7 @@ from lightning.pytorch.plugins.environments import ClusterEnvironment, Lightning
 from timm.layers import convert_sync_batchnorm
 
 from zoo.errors import ZooError, suggestion
+from zoo.training.failures import refused
 
 DEFAULT_EPOCHS = 20
 
@@ -31,6 +32,17 @@ class SyncBatchNorm(plugins.TorchSyncBatchNorm):
 
     def revert(self, model: torch.nn.Module) -> torch.nn.Module:
         return model  # The weights keep their names, and only they are used afterwards.
+
+
+class DirectCheckpoints(plugins.TorchCheckpointIO):
+    """Lightning's own goes by way of the temporary folder, which may be small, and where a kill leaves a copy."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        if "://" in str(path):  # A recipe's own ModelCheckpoint may name a bucket.
+            return super().save_checkpoint(checkpoint, path, storage_options)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        with Path(path).open("wb") as file:
+            torch.save(checkpoint, file)
 
 
 def check_options(options: Mapping[str, Any]) -> None:
@@ -104,14 +116,18 @@ def make_trainer(
     }
     # So that statistics are the global batch's. Torch has none for CPUs.
     synchronised = [SyncBatchNorm()] if given.pop("sync_batchnorm", several) and on_gpus else []
-    for key, ours in (("callbacks", own), ("plugins", [cluster or LightningEnvironment(), *synchronised])):
+    own_plugins = [cluster or LightningEnvironment(), DirectCheckpoints(), *synchronised]
+    for key, ours in (("callbacks", own), ("plugins", own_plugins)):
         theirs = given.get(key) or []
         given[key] = [*ours, *(theirs if isinstance(theirs, list) else [theirs])]
     given.pop("enable_checkpointing", None)  # It governs Lightning's own checkpoints, which a run replaces.
     try:
-        return Trainer(**defaults | given)
+        trainer = Trainer(**defaults | given)
     except (MisconfigurationException, TypeError, ValueError, AttributeError) as error:
-        raise ZooError(f"Lightning refused the trainer settings: {' '.join(str(error).split())}") from error
+        raise refused(error) from error
+    # Lightning would answer SIGTERM with a broadcast that no other rank expects, and then exit with status 0.
+    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    return trainer
 
 
 def _built(value: Any) -> Any:
@@ -147,19 +163,6 @@ def run_logger(kind: str, folder: Path, run: str, name: str) -> Iterator[loggers
         yield loggers.WandbLogger(f"{run} {name}", folder, project=project, group=run, mode=mode)
     finally:
         wandb.finish()
-
-
-@contextmanager
-def explained() -> Iterator[None]:
-    """Some settings fail only once Lightning has met the data."""
-    try:
-        yield
-    except torch.OutOfMemoryError as error:
-        raise ZooError("The GPU ran out of memory. Lower --data.device_batch; the batch stays the same.") from error
-    except (MisconfigurationException, ValueError) as error:
-        if isinstance(error, MisconfigurationException) or "val_check_interval" in str(error):
-            raise ZooError(f"Lightning refused the trainer settings: {' '.join(str(error).split())}") from error
-        raise
 
 
 @contextmanager

@@ -1,37 +1,41 @@
-"""One DDP rank: `python -m zoo.training.worker RUN NOTE`. The cause of a failure goes to NOTE, for the parent."""
+"""One DDP rank: `python -m zoo.training.worker RUN`. Standard input is a line to the parent, for any failure."""
 
 import os
 import signal
 import sys
-import threading
+import time
 import traceback
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 from zoo.errors import ZooError
+from zoo.files import writing_in
+from zoo.training.orphans import stop_after
+
+CAUSE_FIRST_S = 10
 
 
-def _stop_with_parent() -> None:
-    os.read(0, 1)  # The pipe closes however the parent ends.
-    os._exit(1)
-
-
-def main(run: Path, note: Path) -> int:
+def main(run: Path) -> int:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears it too, and stops every rank.
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    stop_after(lambda: os.read(0, 1))  # The line closes however the parent ends.
+    from zoo.training.failures import RankLost
     from zoo.training.fitting import fit_unfinished
     from zoo.training.plan import Plan
-    from zoo.training.ranks import USER_ERROR
 
     try:
-        fit_unfinished(Plan.load(run))
+        with writing_in(run):
+            fit_unfinished(Plan.load(run))
+        return 0
+    except RankLost as error:
+        time.sleep(CAUSE_FIRST_S)  # The parent should hear from the rank that went.
+        failure: Exception = error
     except (ZooError, OSError) as error:
-        note.write_text(str(error), encoding="utf-8")
-        return USER_ERROR
+        failure = error
     except Exception:  # noqa: BLE001  (reported once by the parent, instead of by every rank)
-        note.write_text(traceback.format_exc(), encoding="utf-8")
-        return 1
-    return 0
+        failure = RuntimeError(f"Rank {os.environ['RANK']} failed:\n{traceback.format_exc()}")
+    Connection(os.dup(0)).send(failure)
+    return 1
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), Path(sys.argv[2])))
+    sys.exit(main(Path(sys.argv[1])))

@@ -5,14 +5,15 @@ import os
 import re
 import shutil
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
 
 from zoo.errors import ZooError
-from zoo.files import PathLike, output_folder, remove, replacing, write_text
+from zoo.files import DRAFT, PathLike, output_folder, remove, write_text, writing_in
 from zoo.models.bundle import CARD, CONFIG, Bundle, read_bundle, read_manifest
 from zoo.models.catalogue import Entry, locate, summarise
 from zoo.models.config import KIND
@@ -57,18 +58,18 @@ def publish(model: PathLike, to: PathLike, *, public: bool = False) -> Published
         raise ZooError(f"--public is for the Hugging Face Hub, and {target} is not on it. Write {HUB_PREFIX}org/name.")
     source = read_bundle(locate(model))
     _check_usable(source)
-    with tempfile.TemporaryDirectory() as scratch:
-        bundle = _staged(source, Path(scratch), target if prefix == HUB_PREFIX else ".")
-        if prefix == HUB_PREFIX:
-            name, private = to_hub(bundle, target, public)
-            stays = " It stays private, as it was: change that in its settings on the Hub." * (public and private)
-            account = f"Uploaded {name}, a {'private' if private else 'PUBLIC'} repository.{stays}"
-            return Published(name, bundle.checksum, account, _entry(name, bundle))
+    if prefix is None:
+        folder = Path(target).expanduser()
+        checksum, place = _to_folder(source, folder), folder.resolve()
+        return Published(str(place), checksum, f"Wrote the folder {place}. Nothing was uploaded.")
+    with _staged(source, Path(tempfile.gettempdir()), target if prefix == HUB_PREFIX else ".") as bundle:
         if prefix == WANDB_PREFIX:
             name, account = to_wandb(bundle, target)
             return Published(name, bundle.checksum, account)
-        folder = _to_folder(bundle, Path(target).expanduser()).resolve()
-        return Published(str(folder), bundle.checksum, f"Wrote the folder {folder}. Nothing was uploaded.")
+        name, private = to_hub(bundle, target, public)
+        stays = " It stays private, as it was: change that in its settings on the Hub." * (public and private)
+        account = f"Uploaded {name}, a {'private' if private else 'PUBLIC'} repository.{stays}"
+        return Published(name, bundle.checksum, account, _entry(name, bundle))
 
 
 def _check_usable(bundle: Bundle) -> None:
@@ -83,8 +84,14 @@ def _check_usable(bundle: Bundle) -> None:
         Network(model)
 
 
-def _staged(source: Bundle, folder: Path, load_as: str) -> Bundle:
+@contextmanager
+def _staged(source: Bundle, within: Path, load_as: str) -> Iterator[Bundle]:
     """Copy first and check the copy, so that what goes out is what was checked."""
+    with writing_in(within), tempfile.TemporaryDirectory(prefix=DRAFT, dir=within) as scratch:
+        yield _checked_copy(source, Path(scratch), load_as)
+
+
+def _checked_copy(source: Bundle, folder: Path, load_as: str) -> Bundle:
     for name in (CONFIG, *source.files):
         shutil.copyfile(source.folder / name, folder / name)
     bundle, own = read_bundle(folder), source.folder / CARD
@@ -105,17 +112,17 @@ def _staged(source: Bundle, folder: Path, load_as: str) -> Bundle:
     return bundle
 
 
-def _to_folder(bundle: Bundle, to: Path) -> Path:
-    with output_folder(to, "publish", (CONFIG, CARD, *bundle.files)) as folder:
+def _to_folder(source: Bundle, to: Path) -> str:
+    """Return the checksum. An earlier model there stays whole until all of this one is on the same disk."""
+    with output_folder(to, "publish", (CONFIG, CARD, *source.files)) as folder, _staged(source, folder, ".") as bundle:
         earlier: tuple[str, ...] = ()
         with suppress(ZooError):
             earlier = read_manifest(folder).files
-        for name in (CONFIG, *earlier):
+        for name in (*earlier, CONFIG):  # Only the config tells a rerun which files are left to remove.
             remove(folder / name)
         for name in (*bundle.files, CARD, CONFIG):  # The config comes last: with it, the folder is a model.
-            with replacing(folder / name) as draft:
-                shutil.copyfile(bundle.folder / name, draft)
-    return folder
+            (bundle.folder / name).replace(folder / name)
+    return bundle.checksum
 
 
 def _entry(source: str, bundle: Bundle) -> str:

@@ -65,18 +65,19 @@ def train(
 
 
 def _prepare(plan: Plan) -> tuple[Plan, Path | None]:
+    if unfinished := plan.unfinished():
+        remove(plan.folder / METRICS)  # First, or it would vouch for the new settings.
     plan.save()
     resolved = yaml.safe_dump(as_plain(plan.recipe), sort_keys=False, allow_unicode=True)
     write_text(plan.folder / "recipe.yaml", resolved)
-    if unfinished := plan.unfinished():
-        remove(plan.folder / METRICS)
+    if unfinished:
         sides = plan.folds()[0].rows
         say(
             f"{plan.settings.marks.source}: {len(sides.train):,} training, {len(sides.validation):,} validation and "
             f"{len(sides.test):,} test tiles"
             + (f" in the first of {n} splits." if (n := len(plan.folds())) > 1 else ".")
         )
-    return plan, frozen_features(plan) if unfinished or not (plan.folder / METRICS).exists() else None
+    return plan, frozen_features(plan) if not (plan.folder / METRICS).exists() else None
 
 
 def _finish(plan: Plan, features: Path | None, command: str) -> None:
