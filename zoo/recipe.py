@@ -11,7 +11,7 @@ import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from zoo.errors import ZooError, suggestion
-from zoo.files import PathLike, shipped
+from zoo.files import PathLike, shipped, write_text
 from zoo.spec.recipe import BaseRecipe, Recipe
 
 AnyRecipe = TypeVar("AnyRecipe", bound=BaseRecipe)
@@ -121,6 +121,11 @@ def validated(schema: type[Parsed], settings: Any, origin: str) -> Parsed:
 def as_plain(spec: Any) -> dict[str, Any]:
     """Return a dataclass as JSON's types."""
     return TypeAdapter(type(spec)).dump_python(spec, mode="json")
+
+
+def write_recipe(path: Path, recipe: BaseRecipe) -> None:
+    """Write every key, so that the file alone repeats a run."""
+    write_text(path, yaml.safe_dump(as_plain(recipe), sort_keys=False, allow_unicode=True))
 
 
 def _explain(schema: type, problem: Any) -> str:

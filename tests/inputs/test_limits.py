@@ -116,6 +116,7 @@ PAST = {
     "XML entities": ("outlines.xml", text(lambda: ENTITIES + '<Annotations a="&e9;"/>'), "XML entities"),
     "scribble": ("outlines.geojson", text(lambda: polygons(circle(20_001, 9999))), "10,000 crossings"),
     "PNG": ("image.png", png_header(9000), "80 megapixels"),
+    "huge PNG": ("image.png", png_header(60_000), "80 megapixels"),
     "JPEG": ("image.jpg", jpeg_header, "80 megapixels"),
     "TIFF": ("image.tif", lambda path: tifffile.imwrite(path, shape=(9000, 9000), dtype="uint8"), "80 megapixels"),
 }

@@ -9,6 +9,7 @@ import pytest
 
 import zoo
 from tests.inputs import untidy
+from zoo.data import covariates
 from zoo.data.cohort import read_cohort
 from zoo.data.layouts import class_map, mapping_tables
 from zoo.data.slide_inputs import slide_table, with_paths
@@ -171,3 +172,9 @@ def test_the_lines_and_flags_that_a_message_offers_can_be_pasted():
     assert parse_yaml(lines, "lines") == {"tasks": {name: settings}}
     flag, value = shlex.split(flags)
     assert (flag, parse_yaml(value, "flag")) == (f"--tasks.{name}.values", settings["values"])
+
+
+def test_a_covariate_keeps_a_heading_that_holds_an_equals_sign():
+    levels = {"age>=65": ["no", "yes"], "Ki-67 %3D": []}
+    frame = pd.DataFrame({"age>=65": ["yes", "no"], "Ki-67 %3D": ["1", "2"]})
+    assert covariates.levels_of(covariates.encode(frame, levels, {})) == levels

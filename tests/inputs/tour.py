@@ -4,6 +4,7 @@ import shlex
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from tests.inputs import untidy
@@ -30,6 +31,7 @@ train recipe.yaml --data out/store --out out/frozen {TRAIN} --model.freeze true 
 predict out/run slides/cohort.csv --out out/slides
 predict out/frozen tiles --table tiles/tiles.csv --out out/tiles
 predict hf-hub:lab/model out/store --out out/hub
+predict out/decided out/store --precision int8 --out out/int8
 evaluate out/run out/tiled --out out/scores
 adapt out/run --data out/tiled --out out/adapted {QUICK}
 compare out/run out/frozen --out out/compared
@@ -93,7 +95,10 @@ def cache_weights():
 
     weights = timm.create_model(BACKBONE).state_dict()
     safetensors.torch.save_file(weights, snapshot(f"timm/{BACKBONE}") / "model.safetensors")
-    tiny.model().save(snapshot("lab/model"))
+    (model := tiny.model()).save(snapshot("lab/model"))
+    # An untrained model's close calls would make int8 refuse itself.
+    head = {"weight": 0 * model.tensors["heads.0.weight"], "bias": np.array([0, 3], np.float32)}
+    model.with_part("heads.0", head).save(Path("out/decided"))
 
 
 def run_commands():

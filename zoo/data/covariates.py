@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from urllib.parse import quote, unquote
 
 import pandas as pd
 
@@ -46,12 +47,12 @@ def encode(frame: pd.DataFrame, levels: Levels, columns: Mapping[str, ColumnSpec
     encoded: dict[str, pd.Series] = {}
     for name, choices in levels.items():
         reading = _reading(frame, name, columns)
-        values = reading.values
+        values, column = reading.values, PREFIX + quote(name)  # A heading such as age>=65 holds the separator.
         if choices:
             reading.check(choices.__contains__, choices)
-            encoded |= {f"{PREFIX}{name}={c}": (values == c).astype(float).mask(values.isna()) for c in choices}
+            encoded |= {f"{column}={c}": (values == c).astype(float).mask(values.isna()) for c in choices}
         else:
-            encoded[PREFIX + name] = numbers(values, reading.origin)
+            encoded[column] = numbers(values, reading.origin)
     return pd.DataFrame(encoded)
 
 
@@ -63,5 +64,5 @@ def levels_of(frame: pd.DataFrame) -> dict[str, list[str]]:
     """Return the levels that `encode` made a frame's columns from."""
     levels: dict[str, list[str]] = {}
     for name, _, choice in (column.removeprefix(PREFIX).partition("=") for column in features(frame)):
-        levels.setdefault(name, []).extend([choice] if choice else [])
+        levels.setdefault(unquote(name), []).extend([choice] if choice else [])
     return levels

@@ -1,4 +1,4 @@
-"""From a cohort's columns to each task's classes, level and truth."""
+"""From a cohort's columns to each task's classes and truth."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,17 +9,17 @@ import pandas as pd
 
 from zoo.data.cohort import cohort_column, has_ids
 from zoo.data.join import RESERVED
+from zoo.data.levels import check_agreement, find_level
 from zoo.data.tables import NO_NUMBER, TEXT, numbers
 from zoo.data.values import UNKNOWN_LIKE, Reading, class_key, distinct, how_to, plain, recoded
 from zoo.data.who import MARKERS, RULES
 from zoo.errors import ZooError, listing, suggestion
 from zoo.progress import say
-from zoo.spec import LEVELS, ColumnSpec, LabelSpec, Level, Task
+from zoo.spec import ColumnSpec, LabelSpec, Task
 
 Where = Mapping[str, Sequence[str]]
 
 MAX_CLASSES = 200
-CLEAR_MAJORITY = 2 / 3
 
 
 class NoLabels(ZooError):
@@ -55,7 +55,7 @@ def resolve_labels(
             lacking.append(error)
             say(f"Leaving out the task {name}: {cohort.origin} has too few labels for it.")
             continue
-        resolved.append(Task(name, classes, _level(cohort, name, spec, truth, sources)))
+        resolved.append(Task(name, classes, find_level(cohort.frame, name, spec, truth, sources)))
         truths[resolved[-1].truth] = truth
     if lacking and not resolved:
         raise ZooError(f"None of the tasks {listing(tasks)} has labels. {lacking[0]}")
@@ -89,7 +89,7 @@ def truth_for(
             truths[task.truth], _ = cohort.truth(task.name, stated[task.name])
         except NoLabels:
             continue
-        _check_agreement(cohort, task.name, truths[task.truth], task.level)
+        check_agreement(cohort.frame, task.name, truths[task.truth], task.level)
     return cohort.frame.assign(**truths)
 
 
@@ -262,41 +262,3 @@ def _classes(reading: Reading, order: Sequence[str]) -> tuple[str, ...]:
     return tuple(
         found[key] for key in sorted(found, key=lambda key: re.sub(r"\d+", lambda m: m[0].zfill(12), key) + key)
     )
-
-
-def _level(cohort: _Cohort, name: str, spec: LabelSpec, truth: pd.Series, sources: list[str]) -> Level:
-    """Return the level that a label belongs to: as stated, or as its table gave it, or as high as it holds constant."""
-    frame = cohort.frame
-    levels = [level for level in LEVELS if level == "tile" or has_ids(frame, level)]
-    if spec.level:
-        level = [level for level in levels if LEVELS.index(level) <= LEVELS.index(spec.level)][-1]
-        _check_agreement(cohort, name, truth, level)
-        return level
-    own_rows = "tile" if "name" in frame or len(levels) == 1 else levels[1]
-    given = min((frame.attrs.get("levels", {}).get(source, own_rows) for source in sources), key=LEVELS.index)
-    for level in reversed(levels[1:]):
-        spans = _spans(frame, truth, level)
-        # Where most patients have one tile, constancy says nothing: mitoses are not a property of the patient.
-        telling = given != "tile" or (spans["size"] > 1).mean() >= CLEAR_MAJORITY
-        if telling and len(spans) and (spans["min"] == spans["max"]).all():
-            return level
-    return "tile"
-
-
-def _spans(frame: pd.DataFrame, truth: pd.Series, level: str) -> pd.DataFrame:
-    known = truth.notna().to_numpy()
-    values = truth.cat.codes if isinstance(truth.dtype, pd.CategoricalDtype) else truth
-    return values[known].groupby(frame[level].array[known], observed=True).agg(["min", "max", "size"])
-
-
-def _check_agreement(cohort: _Cohort, name: str, truth: pd.Series, level: str) -> None:
-    if level == "tile" or not has_ids(cohort.frame, level):
-        return
-    spans = _spans(cohort.frame, truth, level)
-    if len(split := spans.index[spans["min"] != spans["max"]]):
-        values = listing(distinct(truth[(cohort.frame[level] == split[0]).to_numpy()]))
-        raise ZooError(
-            f"{cohort.origin}: {name} is a label of the {level}, yet it differs within {listing(split, 5)} "
-            f"({split[0]} has {values}). Correct the labels or, if they may differ, say so. "
-            + how_to(f"tasks.{name}", {"level": LEVELS[LEVELS.index(level) - 1]})
-        )

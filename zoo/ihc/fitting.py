@@ -1,5 +1,6 @@
 """`zoo ihc fit`: the autoencoder, the region classifier and the markers' thresholds, scored on held-out patients."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,13 +8,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import yaml
 
 from zoo.data.splits import make_split
-from zoo.errors import ZooError
+from zoo.errors import ZooError, listing
 from zoo.evaluation import wording
 from zoo.evaluation.scores import METRICS, headline, read_metrics, score, without_ids
-from zoo.files import PathLike, output_folder, write_json, write_text
+from zoo.files import PathLike, output_folder, write_json
 from zoo.ihc import fit_report
 from zoo.ihc.agreement import SUBTYPE
 from zoo.ihc.blocks import StainedSlide
@@ -22,15 +22,16 @@ from zoo.ihc.learning import Learner, Outcome, cross_validate
 from zoo.ihc.model import Settings
 from zoo.ihc.normalisation import STANDARD_COUNTERSTAIN
 from zoo.ihc.rule import MARKERS
-from zoo.ihc.sampling import digest, file_digest, sample_regions
+from zoo.ihc.sampling import digest, sample_regions
 from zoo.ihc.scoring import WORSE
 from zoo.ihc.spec import DEFAULT_RECIPE, STAINING, IhcRecipe
 from zoo.ihc.thresholds import PATIENT_TASKS, pathologists_calls
 from zoo.predictions.marks import Marks
 from zoo.predictions.table import Predictions, write_predictions
-from zoo.recipe import as_plain, load_as
+from zoo.recipe import as_plain, load_as, write_recipe
 from zoo.reports.cards import write_card
 from zoo.reports.report import REPORT, write_report
+from zoo.slides.formats import fingerprint
 from zoo.slides.reader import NoPixelSize, open_slide
 from zoo.spec import Task
 
@@ -109,11 +110,19 @@ def _identified(slides: pd.DataFrame) -> pd.DataFrame:
             f"{slides.attrs['origin']} has no outlines or masks to learn from. Name them in a column annotations or "
             "mask, or put <stem>.mask.png beside each image. zoo ihc score needs neither."
         )
-    pixels = [file_digest(path, whole=False) for path in slides["path"]]
-    labels = [[file_digest(path) for path in paths if not pd.isna(path)] for paths in drawn.to_numpy()]
+    files = pd.concat([slides["path"], drawn["annotations"], drawn["mask"]]).dropna()
+    if missing := [path for path in files if not Path(path).is_file()]:
+        raise ZooError(f"{listing(missing, 3)} does not exist. Correct its path.")
+    pixels = [fingerprint(Path(path)) for path in slides["path"]]
+    labels = [[_file_digest(path) for path in paths if not pd.isna(path)] for paths in drawn.to_numpy()]
     columns = {"hash": np.array([int(text[:16], 16) for text in pixels], np.uint64)}
     columns["content"] = np.array([digest(*parts) for parts in zip(pixels, labels, strict=True)])
     return slides.assign(**columns, **{OUTLINED.truth: np.where(drawn.notna().any(axis=1), "yes", "no")})
+
+
+def _file_digest(path: str) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _counterstain(path: Path, mpp: float | None, recipe: IhcRecipe) -> float:
@@ -147,7 +156,7 @@ def _write_run(folder: Path, learner: Learner, outcome: Outcome, tasks: tuple[Ta
         scores=without_ids(metrics),
     )
     write_card(folder / "model")
-    write_text(folder / "recipe.yaml", yaml.safe_dump(as_plain(recipe), sort_keys=False, allow_unicode=True))
+    write_recipe(folder / "recipe.yaml", recipe)
     write_predictions(folder / "predictions", predictions)
     sections = fit_report.sections(rows, metrics, outcome.curves, learner.store)
     write_report(folder / REPORT, predictions, metrics, title=recipe.name, sections=sections)

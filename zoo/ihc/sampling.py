@@ -1,7 +1,6 @@
 """A tile store of normalised regions, drawn from each slide, for the autoencoder and the classifier to learn from."""
 
 import hashlib
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,6 @@ import pandas as pd
 from zoo.data.store import TileStore
 from zoo.data.writer import Tile, writing_store
 from zoo.errors import ZooError
-from zoo.files import PathLike
 from zoo.ihc.blocks import Block, StainedSlide
 from zoo.ihc.rule import CALLS
 from zoo.ihc.scoring import opened
@@ -24,7 +22,6 @@ from zoo.progress import track
 
 # Part of each shard's name: raise it whenever the regions or their pixels change.
 SAMPLING_VERSION = 1
-_END_BYTES = 2**20
 _RECORD = np.dtype(
     [("draw", "f8"), ("label", "i1"), ("dab_share", "f4"), ("place", "i4", 4), ("patch", "u1", (PATCH_PX, PATCH_PX, 3))]
 )
@@ -32,18 +29,6 @@ _RECORD = np.dtype(
 
 def digest(*values: Any) -> str:
     return hashlib.sha256(repr(values).encode()).hexdigest()[:32]
-
-
-def file_digest(path: PathLike, *, whole: bool = True) -> str:
-    """Identify a file by its contents or, for a slide, by its size and both ends."""
-    if not Path(path).is_file():
-        raise ZooError(f"{path} does not exist. Correct its path.")
-    with Path(path).open("rb") as file:
-        if whole:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-        start, size = file.read(_END_BYTES), file.seek(0, os.SEEK_END)
-        file.seek(max(0, size - _END_BYTES))
-        return hashlib.sha256(start + file.read() + str(size).encode()).hexdigest()
 
 
 def sample_regions(

@@ -7,19 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import yaml
 
 from zoo.data.splits import make_split
 from zoo.errors import ZooError, listing
-from zoo.evaluation.scores import read_metrics, score, without_ids
-from zoo.files import PathLike, output_folder, remove, write_json, write_text
+from zoo.evaluation.scores import METRICS, read_metrics, score, without_ids
+from zoo.files import PathLike, output_folder, remove, write_json
 from zoo.morphometry.cases import TASK, TRUTH, Cases, read_cases
 from zoo.morphometry.fit_report import comparison_sections, comparisons
 from zoo.morphometry.names import FAMILY_WORDS, KI67, SUB_VISUAL, VISUAL
 from zoo.morphometry.recipe import GradeRecipe
 from zoo.predictions.table import Marks, Predictions, write_predictions
 from zoo.progress import say
-from zoo.recipe import as_plain, load_as
+from zoo.recipe import as_plain, load_as, write_recipe
 from zoo.reports.cards import write_card
 from zoo.reports.report import REPORT, write_report
 from zoo.spec import Task
@@ -27,7 +26,7 @@ from zoo.tabular.lime import distribution
 from zoo.tabular.nested import CHOSEN, nested_search
 from zoo.tabular.search import Search
 
-MODEL, METRICS, RECIPE, SPLIT, HELD_OUT = "model", "metrics.json", "recipe.yaml", "split.parquet", "predictions"
+MODEL, RECIPE, SPLIT, HELD_OUT = "model", "recipe.yaml", "split.parquet", "predictions"
 FEWEST_PER_GRADE = 4
 
 
@@ -99,7 +98,7 @@ def fit(
         predictions = Predictions(held_out[CHOSEN].tiles, (task,), checksum=bundle.checksum, marks=marks)
         write_predictions(folder / HELD_OUT, predictions)
         split.save(folder / SPLIT)
-        write_text(folder / RECIPE, yaml.safe_dump(as_plain(plan), sort_keys=False, allow_unicode=True))
+        write_recipe(folder / RECIPE, plan)
         sections = comparison_sections(metrics)
         write_report(folder / REPORT, predictions, metrics, title="Glioma grading", sections=sections)
         write_json(folder / METRICS, metrics)

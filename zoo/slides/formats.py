@@ -1,6 +1,7 @@
-"""Tell slides from other files, and say why one does not open."""
+"""Tell slides from other files and from each other, and say why one does not open."""
 
 import glob
+import hashlib
 import logging
 import struct
 from contextlib import suppress
@@ -20,6 +21,7 @@ _OTHER_SLIDES = (".mrxs", ".dcm", ".vms", ".vmu", ".czi")
 _UNSUPPORTED = (".isyntax", ".i2syntax", ".vsi", ".kfb", ".sdpc", ".lif", ".nd2")  # Known, so that they get a message.
 SLIDE_SUFFIXES = _TIFF_SLIDES + _OTHER_SLIDES + _UNSUPPORTED
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+PROBES, PROBE_BYTES = 16, 16_384
 _MAX_IMAGE_BYTES = 8 * images.MAX_IMAGE_PIXELS
 
 # tifffile logs each oddity of a damaged file; with no handler these would reach the terminal beside our one message.
@@ -61,6 +63,21 @@ def file_identity(path: PathLike) -> list[tuple[str, int, int]]:
             status = file.stat()
             identity.append((str(file.resolve()), status.st_size, status.st_mtime_ns))
     return identity
+
+
+def fingerprint(path: Path) -> str:
+    """Digest the size of a slide's files and stretches from all along them: quick, and the same for a copy."""
+    digest = hashlib.sha256()
+    # A DICOM file has pixels of its own, and its neighbours may be other slides.
+    files = [path] if path.suffix.lower() == ".dcm" else [Path(name) for name, *_ in file_identity(path)]
+    for part in filter(Path.is_file, files):
+        size = part.stat().st_size
+        digest.update(str(size).encode())
+        with part.open("rb") as file:
+            for probe in range(PROBES):
+                file.seek(max(0, size - PROBE_BYTES) * probe // (PROBES - 1))
+                digest.update(file.read(PROBE_BYTES))
+    return digest.hexdigest()
 
 
 def open_file(path: Path) -> openslide.OpenSlide | np.ndarray:

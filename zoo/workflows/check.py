@@ -12,6 +12,7 @@ from zoo.data.labels import NoLabels, resolve_labels
 from zoo.data.slide_inputs import with_files, with_slide_names
 from zoo.data.splits import make_split
 from zoo.errors import ZooError, listing
+from zoo.evaluation.wording import counted
 from zoo.files import PathLike
 from zoo.progress import quiet, track
 from zoo.recipe import load_recipe
@@ -20,7 +21,7 @@ from zoo.spec import SplitSpec, Task
 from zoo.spec.recipe import Recipe
 from zoo.synthetic.tissue import MARKER
 from zoo.workflows import check_labels
-from zoo.workflows.check_labels import Findings, Label, plural
+from zoo.workflows.check_labels import Findings, Label
 from zoo.workflows.check_slides import check_slides
 
 MOST_LABELS_SHOWN = 20
@@ -40,7 +41,7 @@ class Checked:
         lines = list(self.summary)
         for kind, found in (("warning", self.warnings), ("problem", self.problems)):
             if found:
-                lines += ["", f"{plural(len(found), kind)}:", *("- " + each.replace("\n", "\n  ") for each in found)]
+                lines += ["", f"{counted(len(found), kind)}:", *("- " + each.replace("\n", "\n  ") for each in found)]
         return "\n".join(lines if self.problems else [*lines, "", "No problems found."])
 
 
@@ -61,13 +62,13 @@ def check(
         cohort[column] = cohort[column].groupby(folded(cohort[column])).transform("first")
         counts[column] = cohort[column].nunique()
     synthetic = " (synthetic)" if Path(table).with_name(MARKER).is_file() else ""
-    summary = [f"{table}{synthetic}: " + ", ".join(plural(count, unit) for unit, count in counts.items())]
+    summary = [f"{table}{synthetic}: " + ", ".join(counted(count, unit) for unit, count in counts.items())]
 
     _check_ids(cohort, found)
     if has_ids(cohort, "path") and has_ids(cohort, "name"):
         if missing := [path for path in track(cohort["path"].dropna(), "Finding tiles") if not Path(path).is_file()]:
             found.problems.append(
-                f"{plural(len(missing), 'tile file')} missing: {listing(missing, 5)}. Check the paths."
+                f"{counted(len(missing), 'tile file')} missing: {listing(missing, 5)}. Check the paths."
             )
     elif has_ids(cohort, "path"):
         summary += check_slides(cohort, settings.tile if settings else None, found)
@@ -99,19 +100,19 @@ def _check_ids(cohort: pd.DataFrame, found: Findings) -> None:
         found.warnings.append(f"There are no patient ids, so {outcome}. Add a patient column.")
     elif (blank := cohort["patient"].isna()).any():
         named = f" ({listing(cohort[ids[0]][blank].dropna(), 5)})" if len(ids) > 1 else ""
-        found.problems.append(f"No patient is given in {plural(blank.sum(), 'row')}{named}. Fill in the ids.")
+        found.problems.append(f"No patient is given in {counted(blank.sum(), 'row')}{named}. Fill in the ids.")
     finest = cohort[ids[0]].dropna()
     if len(twice := finest[finest.duplicated()].unique()):
         unit = "tile" if ids[0] == "name" else ids[0]
         messages = found.warnings if unit == "patient" else found.problems
-        messages.append(f"Duplicate rows for {plural(len(twice), unit)}: {listing(twice, 5)}. Keep one row for each.")
+        messages.append(f"Duplicate rows for {counted(len(twice), unit)}: {listing(twice, 5)}. Keep one row for each.")
     for part, whole, messages in (("slide", "patient", found.problems), ("patient", "site", found.warnings)):
         if has_ids(cohort, part) and has_ids(cohort, whole):
             pairs = cohort[[part, whole]].dropna().drop_duplicates()
             torn = pairs[pairs[part].duplicated(keep=False)].groupby(part)[whole]
             if cases := [f"{id_} ({listing(values, 3)})" for id_, values in torn]:
                 messages.append(
-                    f"More than one {whole} is given for {plural(len(cases), part)}: {listing(cases, 5)}. "
+                    f"More than one {whole} is given for {counted(len(cases), part)}: {listing(cases, 5)}. "
                     f"Correct the rows or, if these are different {part}s, give each its own id."
                 )
 

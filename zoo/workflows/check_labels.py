@@ -11,6 +11,7 @@ from zoo.data.headings import SPELLINGS, column_key
 from zoo.data.tables import numbers
 from zoo.data.values import UNKNOWN_LIKE, class_key, distinct, plain, recoded
 from zoo.errors import ZooError, listing
+from zoo.evaluation.wording import counted
 from zoo.spec import Level
 
 MOST_CLASSES = 12
@@ -79,7 +80,7 @@ def units(cohort: pd.DataFrame) -> tuple[str, pd.Series]:
     return "row", cohort.index.to_series()
 
 
-def counted(label: Label, cohort: pd.DataFrame) -> pd.Series:
+def class_sizes(label: Label, cohort: pd.DataFrame) -> pd.Series:
     """Count the patients that have each class."""
     return units(cohort)[1].groupby(label.values, observed=False).nunique()
 
@@ -87,7 +88,7 @@ def counted(label: Label, cohort: pd.DataFrame) -> pd.Series:
 def describe(label: Label, cohort: pd.DataFrame) -> str:
     ids = units(cohort)[1]
     if label.has_classes:
-        text = "; ".join(f"{name}: {count:,}" for name, count in counted(label, cohort).items())
+        text = "; ".join(f"{name}: {count:,}" for name, count in class_sizes(label, cohort).items())
     else:
         low, middle, high = label.values.groupby(ids).median().quantile([0, 0.5, 1])
         text = "{:,g} to {:,g}, median {:,g}".format(*(float(f"{value:.3g}") for value in (low, high, middle)))
@@ -117,7 +118,7 @@ def find_conflicts(labels: list[Label], cohort: pd.DataFrame, found: Findings) -
         names = dict.fromkeys(name for said in torn_ids.values() for name in said)
         cases = (f"{id_} ({listing((f'{k}: {v}' for k, v in said.items()), 2)})" for id_, said in torn_ids.items())
         message = (
-            f"Conflicting labels of {listing(names, 4)} within {plural(len(torn_ids), unit)}: {listing(cases, 5)}."
+            f"Conflicting labels of {listing(names, 4)} within {counted(len(torn_ids), unit)}: {listing(cases, 5)}."
         )
         if column != ids[0]:
             found.problems.append(f"{message} Correct them or, if they may differ, state the task's level in a recipe.")
@@ -144,12 +145,12 @@ def _sample_id(cohort: pd.DataFrame) -> str | None:
 def find_rare_classes(labels: list[Label], cohort: pd.DataFrame, least: int, messages: list[str]) -> None:
     rare = {}
     for label in (label for label in labels if label.has_classes):
-        counts = counted(label, cohort)
+        counts = class_sizes(label, cohort)
         if len(few := counts[counts < least]):
             rare[label.name] = listing((f"{name}: {count}" for name, count in few.items()), 4)
     if rare:
         messages.append(
-            f"Classes too small to split, with fewer than {plural(least, units(cohort)[0])}: "
+            f"Classes too small to split, with fewer than {counted(least, units(cohort)[0])}: "
             f"{listing((f'{name} ({classes})' for name, classes in rare.items()), 6)}. Merge them, or leave them blank."
         )
 
@@ -200,7 +201,3 @@ def association(counts: np.ndarray) -> float:
         return 0.0
     room = min(side - 1 - (side - 1) ** 2 / (total - 1) for side in counts.shape)
     return float(np.sqrt(np.clip((chi2 / total - freedom / (total - 1)) / room, 0, 1)))
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -7,15 +7,16 @@ from pathlib import Path
 import pandas as pd
 
 from zoo.errors import ZooError, listing
+from zoo.evaluation.wording import counted
 from zoo.parallel import ordered_map
 from zoo.progress import track
 from zoo.slides.annotations import read_annotations
-from zoo.slides.formats import dicom_series
+from zoo.slides.formats import dicom_series, fingerprint
 from zoo.slides.grid import lay_out
 from zoo.slides.reader import NoPixelSize
 from zoo.spec import TileSpec
-from zoo.workflows.check_labels import Findings, plural
-from zoo.workflows.slide_list import ListedSlide, fingerprint, list_slides
+from zoo.workflows.check_labels import Findings
+from zoo.workflows.slide_list import ListedSlide, list_slides
 
 COARSE_MPP = 5  # Past 2x, where no nucleus can be seen.
 MOST_PATHS = 50
@@ -92,4 +93,4 @@ def _examine(listed: ListedSlide, spec: TileSpec | None) -> _Seen:
 
 def _with_paths(paths: list[Path], cause: str) -> str:
     rest = [f"and {len(paths) - MOST_PATHS:,} more"] if len(paths) > MOST_PATHS else []
-    return "\n  ".join([f"{plural(len(paths), 'slide')} {cause}:", *map(str, paths[:MOST_PATHS]), *rest])
+    return "\n  ".join([f"{counted(len(paths), 'slide')} {cause}:", *map(str, paths[:MOST_PATHS]), *rest])

@@ -1,6 +1,5 @@
 """The slides that a cohort table lists, as `zoo check` and `zoo tile` both read them."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,10 +10,8 @@ import pandas as pd
 from zoo.data.join import folded
 from zoo.errors import listing
 from zoo.slides.annotations import Region, regions_on
-from zoo.slides.formats import file_identity
+from zoo.slides.formats import fingerprint as fingerprint
 from zoo.slides.reader import Slide, open_slide
-
-PROBES, PROBE_BYTES = 16, 16_384
 
 
 @dataclass(frozen=True)
@@ -54,18 +51,3 @@ def list_slides(cohort: pd.DataFrame) -> tuple[list[ListedSlide], dict[str, str]
             mpp, outline = float(mpps[0]) if mpps else None, Path(outlines[0]) if outlines else None
             slides.append(ListedSlide(name, Path(paths[0]), mpp, outline))
     return slides, faults
-
-
-def fingerprint(path: Path) -> str:
-    """Digest the size of a slide's files and stretches from all along them: quick, and the same for a copy."""
-    digest = hashlib.sha256()
-    # A DICOM file has pixels of its own, and its neighbours may be other slides.
-    files = [path] if path.suffix.lower() == ".dcm" else [Path(name) for name, *_ in file_identity(path)]
-    for part in filter(Path.is_file, files):
-        size = part.stat().st_size
-        digest.update(str(size).encode())
-        with part.open("rb") as file:
-            for probe in range(PROBES):
-                file.seek(max(0, size - PROBE_BYTES) * probe // (PROBES - 1))
-                digest.update(file.read(PROBE_BYTES))
-    return digest.hexdigest()
