@@ -3,8 +3,9 @@ BIN := .venv/bin
 READY := .venv/.installed
 # Two test processes with a thread each: the tests' networks are too small to share between threads.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+REAL_DATA := ZOO_TEST_DATA=$${ZOO_TEST_DATA:-$(wildcard ../shared/data)}
 
-.PHONY: install demo test lint test-slow cards
+.PHONY: install demo test lint test-slow benchmark cards
 
 install: $(READY)
 
@@ -26,7 +27,10 @@ test: lint
 	$(PYTEST)
 
 test-slow: $(READY)
-	ZOO_TEST_DATA=$${ZOO_TEST_DATA:-$(wildcard ../shared/data)} $(PYTEST) -m slow
+	$(REAL_DATA) $(PYTEST) -m slow
+
+benchmark: $(READY)
+	$(REAL_DATA) $(BIN)/python -m benchmarks.speed
 
 cards: $(READY)
 	$(BIN)/python -m zoo.workflows.cards model_cards

@@ -15,7 +15,7 @@ import timm
 import torch
 from sklearn.linear_model import LogisticRegression
 
-from zoo.images import decode, encode, resize
+from zoo.images import decode, encode_tile, resize
 from zoo.slides.reader import open_slide
 from zoo.slides.tiling import plan_tiles
 from zoo.spec import TileSpec
@@ -42,7 +42,7 @@ def main(data: Path) -> None:
             plan = plan_tiles(slide, TileSpec(size_px, 0.5, overlap), cap=TILES, keep_blurred=True)
             direct = head.predict(features([tile for block in plan.blocks for tile in plan.read(block, INPUT_PX)[1]]))
             for suffix, quality in ((".png", 0), *((".jpg", quality) for quality in qualities)):
-                files = [encode(tile, suffix, quality) for block in plan.blocks for tile in plan.read(block)[1]]
+                files = [encode_tile(tile, suffix, quality) for block in plan.blocks for tile in plan.read(block)[1]]
                 stored = head.predict(features([resize(decode(file, INPUT_PX), INPUT_PX) for file in files]))
                 print(
                     f"{size_px} px {suffix} {quality or ''}: {(stored == direct).sum()} of {len(direct)} labels agree, "

@@ -1,25 +1,25 @@
-"""Time one tool from slide to table, in a process and an environment of its own. `slides.py` starts it.
+"""The peers' side of the slide comparisons, each run in its own environment.
 
 Each peer finds tissue and cuts tiles its own way, with its own defaults, and gets every speed-up of the network that
 it can take: bf16 where the CPU has it, channels-last memory, batches of 8, and the better of two loader settings.
 """
 
-import json
 import os
 import re
-import sys
 import tempfile
-import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
 from pathlib import Path
 from typing import Any
+
+from benchmarks.speed.plain import MEAN, STD
 
 BATCH = 8
 CLASSES = 8
 CORES = len(os.sched_getaffinity(0))
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
-Job = dict[str, Any]  # case, slide, model, size_px, mpp, overlap, input_px
+Job = dict[str, Any]  # slide, size_px, mpp, overlap, input_px
 Predict = Callable[[Job, int], int]  # A job and a count of loader workers, to a count of tiles.
 
 
@@ -48,27 +48,24 @@ def network() -> Any:
     return module
 
 
-def lazyslide(_: Job) -> Predict:
+def lazyslide() -> Predict:
     import lazyslide as zs
     import torch
     from torchvision.transforms import v2
-    from wsidata import open_wsi
 
     module = network()
 
     def predict(job: Job, _: int) -> int:  # fastslide has threads of its own, and hangs in a forked loader worker.
         resize = [v2.Resize(job["input_px"])] if job["input_px"] != job["size_px"] else []
         transform = v2.Compose([v2.ToImage(), *resize, v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)])
-        slide = open_wsi(job["slide"], store=None, reader="fastslide")
-        zs.pp.find_tissues(slide)
-        zs.pp.tile_tissues(slide, job["size_px"], mpp=job["mpp"], stride_px=_stride(job))
+        slide = _tiled(job)
         options = {"batch_size": BATCH, "num_workers": 0, "pbar": False, "device": "cpu"}
         return len(zs.tl.feature_extraction(slide, module, transform=transform, return_features=True, **options))
 
     return predict
 
 
-def wsinfer(_: Job) -> Predict:
+def wsinfer() -> Predict:
     import importlib
 
     from wsinfer.modellib.models import LocalModelTorchScript
@@ -95,7 +92,7 @@ def wsinfer(_: Job) -> Predict:
     return predict
 
 
-def tiatoolbox(_: Job) -> Predict:
+def tiatoolbox() -> Predict:
     import cv2
     import numpy as np
     import zarr
@@ -126,58 +123,54 @@ def tiatoolbox(_: Job) -> Predict:
     return predict
 
 
-def zoo(job: Job) -> Predict:
-    """Give the default path. With no slide, run the network alone on that many tiles that are already in memory."""
-    import numpy as np
-
-    from zoo import load
-    from zoo.parallel import ordered_map
-
-    model = load(job["model"], device="cpu")
-    batch = np.random.default_rng(0).integers(0, 256, (model.job_tiles, job["input_px"], job["input_px"], 3), np.uint8)
-
-    def predict(job: Job, _: int) -> int:
-        if job["slide"]:
-            return len(model.predict_slide(job["slide"]))
-        batches = [batch] * max(model.threads, job["tiles"] // len(batch) // model.threads * model.threads)
-        return sum(len(outputs.scores) for outputs in ordered_map(model.run, batches, model.threads))
-
-    predict(job | {"slide": None, "tiles": 0}, 0)
-    return predict
-
-
 def _stride(job: Job) -> int:
     return round(job["size_px"] * (1 - job["overlap"]))
 
 
-def _memory_mb(field: str) -> float:
-    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+def _tiled(job: Job) -> Any:
+    import lazyslide as zs
+    from wsidata import open_wsi
+
+    slide = open_wsi(job["slide"], store=None, reader="fastslide")
+    zs.pp.find_tissues(slide)
+    zs.pp.tile_tissues(slide, job["size_px"], mpp=job["mpp"], stride_px=_stride(job))
+    return slide
 
 
-def main(tool: str, jobs: list[Job], repeats: int, out: Path) -> None:
-    """A first call, which ends the cold start, then each job's fastest call. Memory is this process's alone."""
-    predict = {"zoo": zoo, "lazyslide": lazyslide, "wsinfer": wsinfer, "tiatoolbox": tiatoolbox}[tool](jobs[0])
-    model_mb = _memory_mb("VmRSS")
-
-    def timed(job: Job, workers: int) -> tuple[float, int]:
-        start = time.perf_counter()
-        tiles = predict(job, workers)
-        return time.perf_counter() - start, tiles
-
-    Path("/proc/self/clear_refs").write_text("5")  # Forgets this process's peak so far.
-    predict(jobs[0], 0)
-    results: dict[str, Any] = {"first_table_at": time.time()}
-    for job in jobs:
-        # A tool with no use for workers gets as many tries.
-        seconds, tiles = min(timed(job, workers) for workers in (0, CORES) for _ in range(repeats))
-        peak_mb = _memory_mb("VmHWM")
-        results[job["case"]] = {"seconds": seconds, "tiles": tiles, "peak_mb": peak_mb, "extra_mb": peak_mb - model_mb}
-        if tool == "zoo":
-            seconds, tiles = min(timed(job | {"slide": None, "tiles": tiles}, 0) for _ in range(2 * repeats))
-            results[job["case"]]["network_rate"] = tiles / seconds
-        Path("/proc/self/clear_refs").write_text("5")
-    out.write_text(json.dumps(results))
+def table(peer: str, first: str | None, path: str, tile: Job) -> Callable[[], int]:
+    """Slide to table. After a `first` slide, calls alternate between no loader workers and one for each core."""
+    predict = {"lazyslide": lazyslide, "wsinfer": wsinfer, "tiatoolbox": tiatoolbox}[peer]()
+    if first:
+        predict(tile | {"slide": first}, 0)
+    workers = cycle((0, CORES))
+    return lambda: predict(tile | {"slide": path}, next(workers))
 
 
-if __name__ == "__main__":
-    main(sys.argv[1], json.loads(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4]))
+def _images(peer: str, job: Job) -> tuple[int, Callable[[int], Any]]:
+    """Return how many tiles a peer finds, and how to read each."""
+    if peer == "lazyslide":
+        dataset = _tiled(job).ds.tile_images()
+        return len(dataset), lambda number: dataset[number]["image"]
+    from tiatoolbox.tools.patchextraction import SlidingWindowPatchExtractor
+
+    options = {"resolution": job["mpp"], "units": "mpp", "stride": _stride(job), "min_mask_ratio": 0.5}
+    patches = SlidingWindowPatchExtractor(job["slide"], job["size_px"], "otsu", **options)
+    return len(patches), patches.__getitem__
+
+
+def tile_files(peer: str, first: str | None, path: str, tile: Job, suffix: str) -> Callable[[], int]:
+    """A peer's tiles as files. We lend it a thread for each core, and zoo's own encoder."""
+    from zoo.images import encode_tile
+
+    def work(slide: str = path) -> int:
+        count, read = _images(peer, tile | {"slide": slide})
+        with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(CORES) as pool:
+
+            def write(number: int) -> int:
+                return Path(scratch, f"{number}{suffix}").write_bytes(encode_tile(read(number), suffix))
+
+            return len(list(pool.map(write, range(count))))
+
+    if first:
+        work(first)
+    return work
