@@ -1,9 +1,11 @@
+import albumentations
 import numpy as np
 import pytest
 
 from tests import tiny
 from zoo.errors import ZooError
-from zoo.training.augment import Augmenter
+from zoo.parallel import ordered_map
+from zoo.training.augment import D4, Augmenter
 
 TILE = tiny.noise(1)[0]
 
@@ -23,6 +25,20 @@ def test_a_draw_depends_on_its_seed_alone():
     used([TILE], np.random.default_rng(1))
     assert np.array_equal(used([TILE], np.random.default_rng(2))[0], augmented(steps, 2))
     assert not np.array_equal(augmented(steps, 1), augmented(steps, 2))
+
+
+def test_threads_that_share_a_pipeline_draw_what_one_alone_does():
+    shared = Augmenter(["D4", "StainJitter", "GaussNoise", "ElasticTransform"], 32)
+
+    def draw(seed):
+        return shared([TILE] * 3, np.random.default_rng(seed))
+
+    assert np.array_equal(list(ordered_map(draw, range(100), 4)), list(map(draw, range(100))))
+
+
+@pytest.mark.parametrize("element", ["e", "r90", "r180", "r270", "v", "hvt", "h", "t"])
+def test_our_flips_and_turns_are_those_of_albumentations(element):
+    assert np.array_equal(D4().apply(TILE[:40], element), albumentations.D4().apply(TILE[:40], element))
 
 
 def test_stain_jitter_at_zero_strength_changes_nothing():

@@ -1,5 +1,6 @@
 """Augmentation. The only module that imports albumentations, which is frozen and may have to be replaced."""
 
+import copy
 import inspect
 import random
 import warnings
@@ -40,14 +41,24 @@ class StainJitter(albumentations.ImageOnlyTransform):
         return cv2.convertScaleAbs(cv2.exp(cv2.transform(cv2.LUT(img, _DENSITY), params["matrix"])), beta=-1)
 
 
+class D4(albumentations.D4):
+    """The same flips and turns, by OpenCV. NumPy copies a turned view byte by byte, which is slow."""
+
+    def apply(self, img: np.ndarray, group_element: str, **params: Any) -> np.ndarray:
+        turned = cv2.transpose(img) if group_element in ("t", "r90", "r270", "hvt") else img
+        axes = {"v": 0, "r90": 0, "h": 1, "r270": 1, "r180": -1, "hvt": -1}.get(group_element)
+        return turned if axes is None else cv2.flip(turned, axes)
+
+
 class Augmenter:
     """A pipeline from a recipe: `Name` or `{Name: {argument: value}}` each, nested under `transforms` for OneOf.
 
-    A transform's `size` defaults to the network's input.
+    A transform's `size` defaults to the network's input. Threads may share it.
     """
 
     def __init__(self, steps: Sequence[Any], size_px: int) -> None:
         self._pipeline = albumentations.Compose([_build(step, size_px) for step in steps], strict=True)
+        self._idle: list[Any] = []
         for transform in self._pipeline.transforms:
             try:
                 transform(image=np.full((size_px, size_px, 3), 128, np.uint8), force_apply=True)
@@ -56,9 +67,15 @@ class Augmenter:
                 raise ZooError(f"data.augment: {name} fails on a view of {size_px} px: {error}") from error
 
     def __call__(self, views: Sequence[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
+        try:
+            pipeline = self._idle.pop()
+        except IndexError:  # A pipeline holds its random state, so each thread needs its own.
+            pipeline = copy.deepcopy(self._pipeline)
         # One shared state: `set_random_seed` gives every transform the same seed, so both flips would fire together.
-        self._pipeline.set_random_state(rng, random.Random(int(rng.integers(2**62))))
-        return [self._pipeline(image=np.ascontiguousarray(view))["image"] for view in views]
+        pipeline.set_random_state(rng, random.Random(int(rng.integers(2**62))))
+        augmented = [pipeline(image=np.ascontiguousarray(view))["image"] for view in views]
+        self._idle.append(pipeline)
+        return augmented
 
 
 def _build(step: Any, size_px: int) -> Any:
@@ -66,7 +83,7 @@ def _build(step: Any, size_px: int) -> Any:
         name: kind
         for name, kind in vars(albumentations).items()
         if isinstance(kind, type) and issubclass(kind, albumentations.BasicTransform | albumentations.BaseCompose)
-    } | {"StainJitter": StainJitter}
+    } | {"StainJitter": StainJitter, "D4": D4}
     name, given = next(iter(step.items())) if isinstance(step, Mapping) and len(step) == 1 else (step, {})
     if not isinstance(name, str) or not isinstance(given or {}, Mapping):
         raise ZooError(f"data.augment: write each transform as Name or {{Name: {{argument: value}}}}, not {step}.")

@@ -22,6 +22,7 @@ from zoo.parallel import cores
 from zoo.spec import LabelSpec, SplitSpec, Task, TileSpec
 from zoo.training.augment import Augmenter
 from zoo.training.dataset import Features, Pixels, TileDataset, whole
+from zoo.training.orphans import follow_parent
 from zoo.training.sampler import BatchLayout, EvaluationSampler, TrainingSampler, balancing_weights
 
 DEVICE_VIEWS = 256
@@ -69,7 +70,8 @@ def default_workers(on_cpu: bool, local_ranks: int) -> int:
     return min(share // 4, 8) if on_cpu else min(share - 1 if share > 1 else 0, 16)
 
 
-def _one_thread(_worker: int) -> None:
+def _start_worker(_worker: int) -> None:
+    follow_parent()
     cv2.setNumThreads(0)
 
 
@@ -216,7 +218,7 @@ class TileDataModule(lightning.LightningDataModule):
             num_workers=workers,
             persistent_workers=workers > 0,
             pin_memory=device == "cuda",
-            worker_init_fn=_one_thread,
+            worker_init_fn=_start_worker,
         )
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:

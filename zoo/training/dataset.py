@@ -1,6 +1,6 @@
 """Batches, read by offset from a store or from cached features."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,13 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, get_worker_info
 
 from zoo.errors import ZooError
 from zoo.images import resize
 from zoo.models.config import TEXTURE_WIDTH
 from zoo.models.views import Viewer
+from zoo.parallel import ordered_map
 from zoo.training.augment import Augmenter
+
+MOST_THREADS = 4  # More would only queue for the GIL.
 
 
 class Batch(NamedTuple):
@@ -92,9 +95,8 @@ class TileDataset(Dataset):
         if isinstance(self.source, Features):
             images = self.source(rows, seeds)
         else:
-            rngs = (np.random.default_rng(seed) if self.training else None for seed in seeds)
             try:
-                images = np.stack([v for row, rng in zip(rows, rngs, strict=True) for v in self.source(int(row), rng)])
+                images = self._views(self.source, rows, seeds)
             except ZooError as error:
                 return error
         weights = np.where(signed < 0, 0, self.weight).astype(np.float32)
@@ -102,7 +104,31 @@ class TileDataset(Dataset):
         per_view = (np.repeat(values, len(images) // len(rows), axis=0) for values in per_tile)
         return Batch(torch.from_numpy(images), *map(torch.from_numpy, per_view))
 
+    def _views(self, source: Pixels, rows: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+        """With no workers the network waits for its batch, so its cores share the work. A worker has one."""
+        side, count = source.viewer.tile.input_px, source.viewer.count
+        images = np.empty((len(rows), count, side, side, 3), np.uint8)
+
+        def fill(positions: Iterable[int]) -> None:
+            for at in positions:
+                views = source(int(rows[at]), np.random.default_rng(seeds[at]) if self.training else None)
+                for number, view in enumerate(views):
+                    images[at, number] = view
+
+        threads = min(torch.get_num_threads(), MOST_THREADS)
+        list(ordered_map(fill, (range(first, len(rows), threads) for first in range(threads)), threads))
+        return images.reshape(-1, side, side, 3)
+
 
 def whole(batch: Any) -> Any:
     """The collate function, as the dataset has already made the batch."""
+    if get_worker_info() and isinstance(batch, Batch):
+        try:  # Left to the worker's queue, a failure would lose the batch and hang the run.
+            for tensor in batch:
+                tensor.share_memory_()
+        except RuntimeError as error:
+            return ZooError(
+                f"Shared memory (/dev/shm) has no room for a batch ({error}). "
+                "Enlarge it (docker run --shm-size 8g), or lower --data.workers."
+            )
     return batch
