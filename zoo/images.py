@@ -5,12 +5,13 @@ import io
 import cv2
 import numpy as np
 import simplejpeg
-from PIL import Image
+from PIL import Image, PngImagePlugin, TiffImagePlugin
 
 from zoo.errors import ZooError
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff")
 MAX_IMAGE_PIXELS = 80_000_000
+HALF_COLOUR_FROM_PX = 600
 
 
 class UnreadableImage(ZooError):
@@ -29,12 +30,14 @@ def decode(data: bytes, toward_px: int | None = None) -> np.ndarray:
             factor = reduction(height, width, toward_px) if toward_px else 1
             reduced = {"min_height": height // factor, "min_width": width // factor} if factor > 1 else {}
             return simplejpeg.decode_jpeg(data, **reduced)
-        with Image.open(io.BytesIO(data), formats=("PNG", "TIFF")) as image:
+        # `Image.open` would first apply a limit on size of its own, with a warning.
+        is_tiff = data[:4] in TiffImagePlugin.PREFIXES
+        if not is_tiff and data[:4] != b"\x89PNG":
+            raise UnreadableImage("not a JPEG, PNG or TIFF image" if data else "an empty file")
+        with (TiffImagePlugin.TiffImageFile if is_tiff else PngImagePlugin.PngImageFile)(io.BytesIO(data)) as image:
             _check_size(image.height, image.width)
             return to_rgb(image)
-    except Image.UnidentifiedImageError as error:
-        raise UnreadableImage("not a JPEG, PNG or TIFF image" if data else "an empty file") from error
-    except (OSError, ValueError, KeyError, SyntaxError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, KeyError, SyntaxError) as error:
         raise UnreadableImage(str(error)) from error
 
 
@@ -75,12 +78,21 @@ def resize(pixels: np.ndarray, size_px: int) -> np.ndarray:
     return cv2.resize(pixels, (size_px, size_px), interpolation=filter_)
 
 
-def encode(pixels: np.ndarray, suffix: str = ".jpg", quality: int = 90, *, deflate: bool = True) -> bytes:
-    """Encode RGB uint8 as `.png`, or as `.jpg` with full colour resolution.
-
-    On tissue, `deflate` takes a quarter off a PNG, and makes it ten times slower to write and six times to read.
-    """
+def encode(pixels: np.ndarray, suffix: str = ".jpg", quality: int = 90) -> bytes:
+    """Encode RGB uint8 as `.png`, or as `.jpg` with full colour resolution."""
     if suffix == ".jpg":
         return simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality=quality, colorsubsampling="444")
+    return cv2.imencode(suffix, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes()
+
+
+def encode_tile(pixels: np.ndarray, suffix: str, quality: int = 90) -> bytes:
+    """Encode a slide's tile for a store, to be quick to write and read.
+
+    On tissue, deflate takes only a quarter off a PNG, and makes it ten times slower to write and six times to read.
+    Large JPEG tiles are shrunk for the network, which leaves nothing of the colour's finest detail.
+    """
+    if suffix == ".jpg":
+        colour = "420" if len(pixels) >= HALF_COLOUR_FROM_PX else "444"
+        return simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality=quality, colorsubsampling=colour)
     plain = [cv2.IMWRITE_PNG_COMPRESSION, 0, cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_NONE]
-    return cv2.imencode(suffix, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), [] if deflate else plain)[1].tobytes()
+    return cv2.imencode(suffix, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), plain)[1].tobytes()

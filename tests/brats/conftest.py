@@ -3,7 +3,6 @@ import pytest
 import torch
 
 import zoo
-from zoo.data.sources import list_images
 from zoo.inference.predictor import Predictor
 from zoo.spec import TileSpec
 from zoo.synthetic.brats import CLASSES, make_download
@@ -25,7 +24,9 @@ def make_model(tmp_path_factory, downloads):
         model = stored_module(module, TileSpec(32, input_px=input_px))
         weight = model.tensors["heads.0.weight"]
         if probabilities is None:
-            features = Predictor(model, precision="fp32").embed(list_images(downloads["2025"] / "validation"))
+            features = Predictor(model, precision="fp32").embed(
+                sorted((downloads["2025"] / "validation").glob("*.jpg"))
+            )
             weight = weight / (features.std(axis=0) + 1e-4)
             head = {"weight": weight, "bias": -weight @ features.mean(axis=0)}
         else:

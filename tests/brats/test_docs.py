@@ -11,7 +11,6 @@ from sklearn.metrics import matthews_corrcoef
 
 from zoo import brats
 from zoo.cli.main import main
-from zoo.data.sources import list_images
 from zoo.images import decode
 from zoo.recipe import load_recipe
 from zoo.synthetic.brats import CLASSES, Patch, lay_out
@@ -80,7 +79,7 @@ def test_the_page_works_on_real_tiles_in_each_layout(tmp_path, real_data, monkey
     patches = [
         Patch(decode(path.read_bytes()), label, patients[path.name])
         for label, folder in zip(CLASSES[edition], folders, strict=False)
-        for path in pd.Series(list_images(folder)).sample(75, random_state=0)
+        for path in pd.Series(sorted(folder.glob("*.jpg"))).sample(75, random_state=0)
     ]
     monkeypatch.chdir(lay_out(tmp_path, edition, [p for at, p in enumerate(patches) if at % 5], patches[::5]))
     small = "--tile.input_px 64 --split.folds 2 --trainer.max_epochs 1 --data.batch_size 8 --tta false"

@@ -12,7 +12,6 @@ from zoo.brats.editions import find_edition
 from zoo.brats.entry import predict_unattended
 from zoo.brats.panel import Panel
 from zoo.cli.main import main
-from zoo.data.sources import list_images
 from zoo.errors import ZooError
 from zoo.synthetic.brats import CLASSES, write_shard
 
@@ -33,7 +32,7 @@ def test_an_entry_has_the_editions_ids_and_its_integers_by_class_name(tmp_path, 
     if edition == "2026":
         with tarfile.open(patches / "val-shard-000000.tar") as shard:
             shard.extractall(patches := tmp_path / "patches", filter="data")
-    named = zoo.load(model, precision="fp32").predict(list_images(patches))
+    named = zoo.load(model, precision="fp32").predict(sorted(patches.glob("*.*g")))
     ids = named["name"].str.removesuffix(".jpg") if edition == "2026" else named["name"]
     assert entry == dict(zip(ids, named["label"].str.upper().map(CLASSES[edition].index), strict=True))
     assert set(entry) == set(pd.read_csv(downloads[edition] / "truth.csv")["SubjectID"])
@@ -97,7 +96,7 @@ def test_someone_elses_predictions_are_not_replaced(tmp_path, downloads, model):
 
 
 def test_an_unattended_run_answers_every_patch_that_it_can_name(tmp_path, downloads, model, capsys):
-    images = [path.read_bytes() for path in list_images(downloads["2025"] / "validation")]
+    images = [path.read_bytes() for path in sorted((downloads["2025"] / "validation").glob("*.jpg"))]
     write_shard(tmp_path / "in/a.tar", [("first.jpg", images[0]), ("lost.jpg", bytes(50_000))])
     (tmp_path / "in/a.tar").write_bytes((tmp_path / "in/a.tar").read_bytes()[:30_000])
     write_shard(tmp_path / "in/deep/b.tar", [(f"x/any{at}.jpg", data) for at, data in enumerate(images)])

@@ -3,7 +3,7 @@ import pickle
 import pytest
 
 from tests.made_shards import noise, picture, write_files, write_tar
-from zoo.data.sources import expand, list_images, stream_shard
+from zoo.data.sources import expand, is_image, stream_shard, walk
 from zoo.errors import ZooError
 
 PNG = picture(noise(0))
@@ -13,7 +13,11 @@ def test_images_are_listed_through_links_and_without_droppings(tmp_path):
     root = write_files(tmp_path / "é t", ["b/2.PNG", "a/1.jpg", "a/._1.jpg", ".DS_Store", "__MACOSX/1.jpg", "a/n.txt"])
     (root / "c").symlink_to(write_files(tmp_path / "elsewhere", ["3.tif"]))
     (root / "a" / "loop").symlink_to(root)
-    assert [str(path.relative_to(root)) for path in list_images(root)] == ["a/1.jpg", "b/2.PNG", "c/3.tif"]
+    assert sorted(path.removeprefix(f"{root}/") for path in walk(root) if is_image(path)) == [
+        "a/1.jpg",
+        "b/2.PNG",
+        "c/3.tif",
+    ]
 
 
 def test_patterns_expand_and_a_gap_in_a_range_is_named(tmp_path):

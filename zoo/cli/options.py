@@ -5,7 +5,7 @@ import sys
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from typing import Any
 
-MODEL_HELP = "a catalogue name, a bundle's folder, or hf-hub:org/name@revision"
+MODEL_HELP = "a catalogue name, a run's or a bundle's folder, or hf-hub:org/name@revision"
 
 
 def import_shard_writer() -> None:

@@ -54,15 +54,6 @@ def walk(folder: PathLike) -> Iterator[str]:
         yield from (prefix + name for name in files if not _is_hidden(name))
 
 
-def list_images(folder: PathLike) -> list[Path]:
-    """Return the JPEG, PNG and TIFF files under a folder, sorted."""
-    return [Path(path) for path in sorted(path for path in walk(folder) if is_image(path))]
-
-
-def list_shards(folder: PathLike) -> list[Path]:
-    return [Path(path) for path in sorted(path for path in walk(folder) if is_shard(path))]
-
-
 def is_image(path: PathLike) -> bool:
     return str(path).lower().endswith(IMAGE_SUFFIXES)
 

@@ -10,7 +10,7 @@ from filelock import FileLock
 
 import zoo
 from zoo.data.store import TileStore
-from zoo.files import cache_folder, replacing
+from zoo.files import DRAFTS, cache_folder, replacing
 from zoo.inference.predictor import Predictor
 from zoo.inference.staining import slide_stainings
 from zoo.inference.stream import Tile, Tiles, stream
@@ -42,9 +42,12 @@ def cached_features(model: Predictor, store: TileStore) -> Path:
     view = (tile.read_px, tile.input_px, tile.crops, tile.max_white, viewer.tta, viewer.stain)
     engine = (model.precision, model.devices == ["cpu"], zoo.__version__)
     digest = hashlib.sha256(repr((model.stored.encoder_key(), store.fingerprint, view, engine)).encode()).hexdigest()
-    path = cache_folder("features") / f"{digest[:32]}.npy"
+    if (path := cache_folder("features") / digest[:32] / "features.npy").exists():
+        return path
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
+        for draft in path.parent.glob(DRAFTS):  # A killed run's may take gigabytes.
+            draft.unlink()
         if not path.exists():
             write_features(model, store, np.arange(len(store)), path)
     return path

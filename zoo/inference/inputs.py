@@ -24,6 +24,7 @@ from zoo.inference.staining import slide_stainings
 from zoo.inference.stream import Chunk, Tile, Tiles, file_tile, loaded, score_table, stream
 from zoo.predictions.table import IDS, PLACE
 from zoo.progress import say, track
+from zoo.synthetic.tissue import MARKER
 
 # Fields of view further apart than this show a network other structures than it learnt.
 OTHER_SCALE = 1.3
@@ -75,7 +76,7 @@ def open_sources(model: Predictor, inputs: Sequence[Path], table: PathLike | Non
     def at(row: int) -> Tile:
         return unstained(row) if slide_of is None else unstained(row)._replace(staining=stainings[slide_of[row]])
 
-    synthetic = any((f / "SYNTHETIC.txt").is_file() for folder in layout.folders for f in (folder, folder.parent))
+    synthetic = any((f / MARKER).is_file() for folder in layout.folders for f in (folder, folder.parent))
     return [*sources, Source(frame, Tiles(len(frame), at), synthetic)]
 
 

@@ -10,7 +10,6 @@ import pandas as pd
 from zoo.data.join import folded
 from zoo.errors import listing
 from zoo.slides.annotations import Region, regions_on
-from zoo.slides.formats import fingerprint as fingerprint
 from zoo.slides.reader import Slide, open_slide
 
 

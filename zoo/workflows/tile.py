@@ -157,7 +157,9 @@ def _open_ledger(writer: StoreWriter, settings: Settings) -> Entries:
             raise ZooError(f"{path} is damaged, or from a newer zoo. Upgrade zoo, or name another folder.")
         entries, before = ledger["slides"], ledger["settings"]
         changed = [f"{key} {before[key]}, not {now}" for key, now in asdict(settings).items() if before[key] != now]
-        if changed and (entries or any(writer.notes(part.stem)["tiles"] for part in writer.parts.glob("*.parquet"))):
+        if changed and (
+            entries or any(writer.notes(part.stem)["tiles"] for part in writer.parts.glob("[!.]*.parquet"))
+        ):
             raise ZooError(f"{writer.folder} was tiled with {'; '.join(changed)}. Use the same, or another folder.")
     _write_ledger(writer, settings, entries)
     return entries

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from zoo.data.writer import StoreWriter, Tile
-from zoo.images import encode
+from zoo.images import encode_tile
 from zoo.parallel import ordered_map
 from zoo.reports.contact_sheet import SAMPLES, draw_strip
 from zoo.slides.annotations import covered, label_tiles
+from zoo.slides.formats import fingerprint
 from zoo.slides.tiling import TILING_VERSION, plan_tiles, tile_names
 from zoo.spec import TileSpec
-from zoo.workflows.slide_list import ListedSlide, fingerprint
+from zoo.workflows.slide_list import ListedSlide
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def cut_slide(
             for name, (x, y), tile in zip(tile_names(listed.name, kept), kept.tolist(), pixels, strict=True):
                 if (x, y) in shown:
                     samples[y, x] = tile.copy()
-                data = encode(tile, f".{settings.encoding}", deflate=False)
+                data = encode_tile(tile, f".{settings.encoding}")
                 place = {"slide": listed.name, "x": x, "y": y, "width": plan.side, "height": plan.side, "mpp": plan.mpp}
                 tiles.append(Tile.of(data, name, pixels=tile, label=labels[x, y], **place))
             return tiles
