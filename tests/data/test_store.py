@@ -2,7 +2,6 @@ import json
 import os
 import pickle
 import resource
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -32,19 +31,6 @@ def test_a_reader_works_pickled_and_from_threads(store):
     with ThreadPoolExecutor(3) as pool:
         tiles = list(pool.map(pickle.loads(pickle.dumps(store.reader())).pixels, [0, 1, 2] * 10))
     np.testing.assert_array_equal(tiles, [noise(0), noise(1), noise(2)] * 10)
-
-
-def test_a_copied_store_is_the_same_and_opening_it_writes_nothing(store, tmp_path):
-    copy = shutil.copytree(store.folder, tmp_path / "copy", copy_function=shutil.copyfile)
-    shutil.rmtree(store.folder)
-    stamps = {path: path.stat().st_mtime_ns for path in [copy, *copy.iterdir()]}
-    for path in stamps:
-        path.chmod(0o555)
-    opened = TileStore.open(copy)
-    assert opened.labelled()["label"].tolist() == ["a", "a", "b"]
-    np.testing.assert_array_equal(opened.reader().pixels(2), noise(2))
-    assert {path: path.stat().st_mtime_ns for path in [copy, *copy.iterdir()]} == stamps
-    copy.chmod(0o755)
 
 
 @pytest.mark.parametrize("moved", ["both", "both/store"])

@@ -9,6 +9,7 @@ from pathlib import Path
 from tests import tiny
 from tests.faults import harness
 from tests.made_shards import noise, picture, write_tar
+from zoo.data.store import is_unfinished_store
 from zoo.errors import ZooError
 from zoo.files import DRAFTS
 from zoo.models.bundle import CONFIG, read_bundle
@@ -89,6 +90,7 @@ class Job:
     def is_finished(self):
         """Fail if the folder says that it is finished, and is neither the clean result nor the whole earlier one."""
         if not (self.out / self.seal).exists():
+            assert is_unfinished_store(self.out) or not any(self.out.glob("*.tar")), "These pass for a user's shards."
             return False
         if self.seal == CONFIG:  # A model also needs the files that its config vouches for.
             try:

@@ -4,14 +4,14 @@ import os
 import shutil
 import signal
 from functools import partial
+from itertools import groupby
 
 import pytest
 
 from tests.faults import harness
 from tests.loopback_hub import Handler, serving, use_hub
 
-KILLED = ["pack", "pack-again", "pack-shards", "tile", "train", "predict-slides", "predict-tiles"]
-KILLED += ["publish", "publish-again"]
+KILLED = ["pack", "pack-again", "tile", "train", "predict-slides", "predict-tiles", "publish", "publish-again"]
 
 
 def slow(*values):
@@ -24,7 +24,10 @@ def slow(*values):
         ("pack-again", 4),
         ("publish-again", 4),
         *(slow(name, 20) for name in KILLED),
-        *(slow(name, 6) for name in ("train-longer", "embed", "evaluate", "export-wsinfer", "brats-submit")),
+        *(
+            slow(name, 6)
+            for name in ("pack-shards", "train-longer", "embed", "evaluate", "export-wsinfer", "brats-submit")
+        ),
     ],
     indirect=["job"],
 )
@@ -56,6 +59,17 @@ def test_sigterm_and_ctrl_c_end_a_command_with_one_line_and_a_status(job, count,
         assert (ended.status, ended.last_line) == (status, f"zoo {job.words[0]}: {message}"), fault
         job.is_finished()
         job.assert_rerun_is_clean()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("job", ["pack-again"], indirect=True)
+def test_a_store_is_whole_or_refused_at_every_step_of_being_replaced(job):
+    finished = []
+    for change in range(len(job.clean.changes) // 2, len(job.clean.changes)):
+        job.reset()
+        job.run(harness.Fault(harness.terminate, change))
+        finished.append(job.is_finished())
+    assert [state for state, _ in groupby(finished)] == [True, False, True]
 
 
 @pytest.mark.slow

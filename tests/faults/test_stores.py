@@ -111,6 +111,7 @@ def test_a_run_resumes_after_it_and_its_store_have_moved(job, store, tmp_path):
 
 def test_a_frozen_backbone_trains_the_same_where_no_cache_can_be_made(jobs, tmp_path, monkeypatch):
     frozen = [*map(str, training(jobs.store, **{"data.workers": 0, "model.freeze": True, "data.augment": []}))]
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     assert main([*frozen, str(tmp_path / "cached")]) == 0
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))  # Not even root can make a folder there.

@@ -64,8 +64,7 @@ def read_manifest(folder: Path) -> Bundle:
 
 def _read_config(folder: Path) -> dict[str, Any]:
     if not (folder / CONFIG).is_file():
-        hint = f"Did you mean {folder / 'model'}?" if (folder / "model" / CONFIG).is_file() else "Name a run's model/."
-        raise ZooError(f"{folder} is not a model: it has no {CONFIG}. {hint}")
+        raise ZooError(f"{folder} is not a model: it has no {CONFIG}. Name a finished run, or a bundle's folder.")
     if (folder / CONFIG).stat().st_size > MAX_CONFIG_BYTES:
         raise ZooError(f"{folder / CONFIG} is past the limit of 50 MB for a model's config. Is it the right folder?")
     stored = read_json(folder / CONFIG)

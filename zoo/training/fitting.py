@@ -26,6 +26,7 @@ from zoo.training.bundling import stored_module
 from zoo.training.callbacks import EpochProgress, Reseed, Resume
 from zoo.training.datamodule import TileDataModule
 from zoo.training.failures import explained
+from zoo.training.logs import run_logger
 from zoo.training.module import MultitaskModule
 from zoo.training.papers import checked_module
 from zoo.training.plan import FINAL, Job, Plan
@@ -36,7 +37,6 @@ from zoo.training.trainer import (
     make_trainer,
     plain_output,
     prediction_device,
-    run_logger,
 )
 
 NORMALISATION_TILES = 2000

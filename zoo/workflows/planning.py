@@ -1,4 +1,4 @@
-"""Settling a run before any training: labels, split and network, and whether a folder's earlier run is the same one."""
+"""Settling a run before any training: labels, split and network."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -23,31 +23,18 @@ from zoo.models.stored import StoredModel
 from zoo.predictions.marks import Marks
 from zoo.predictions.table import IDS, PLACE, check_task_names
 from zoo.progress import quiet, say
-from zoo.recipe import as_plain
 from zoo.slides.stains import fit_reference
 from zoo.spec import Task, TileSpec
 from zoo.spec.recipe import Recipe
 from zoo.training.augment import Augmenter
 from zoo.training.bundling import tile_of
 from zoo.training.papers import checked_module
-from zoo.training.plan import MANIFEST, Plan, Settings, read_settings
-from zoo.training.trainer import DEFAULT_EPOCHS, check_options, device_count
+from zoo.training.plan import Plan, Settings
+from zoo.training.trainer import check_options, device_count
 from zoo.workflows import second_stage
 from zoo.workflows.provenance import shareable_labels
+from zoo.workflows.resuming import earlier_run, require_same_labels, require_same_settings
 
-# These do not change what is learnt. The epoch limit may only grow.
-MAY_CHANGE = {"name", "description", "credit", "logger", "checkpoint_every_s", "data.workers"} | {
-    f"trainer.{key}"
-    for key in (
-        "max_epochs",
-        "devices",
-        "num_nodes",
-        "accelerator",
-        "logger",
-        "log_every_n_steps",
-        "enable_progress_bar",
-    )
-}
 KEPT_COLUMNS = (*IDS, *PLACE, "split", "mpp", "size_px", "hash", "length", "blank")
 REFERENCE_TILES = 200
 
@@ -84,11 +71,9 @@ def make_plan(recipe: Recipe, store: TileStore, folder: Path, table: PathLike | 
     places = {"store": str(store.folder.resolve()), "init": str(init) if init else None}
     identity = {"store_fingerprint": store.fingerprint, "init_checksum": start.checksum if start else None}
     sources: dict[str, Any] = places | identity
-    if earlier := _earlier_run(folder):
-        _require_same(folder, earlier, recipe, identity)
-        plan = Plan.load(folder, store)
-        if not _as_text(plan.frame.drop(columns="group", errors="ignore")).equals(_as_text(frame)):
-            raise ZooError(f"{folder} holds a run with other labels or ids. Give the same --table, or a new --out.")
+    if earlier := earlier_run(folder):
+        require_same_settings(folder, earlier, recipe, identity)
+        require_same_labels(plan := Plan.load(folder, store), frame)
         return replace(plan, settings=replace(earlier, recipe=recipe, **sources))
     remove(folder / "folds")
     if store.skipped:
@@ -110,15 +95,6 @@ def make_plan(recipe: Recipe, store: TileStore, folder: Path, table: PathLike | 
     return Plan(folder, settings, store, frame, split)
 
 
-def _earlier_run(folder: Path) -> Settings | None:
-    """A start that learnt nothing, or Lightning's smoke test, may be replaced."""
-    learnt = ("model", "folds/*/finished.json", "folds/*/checkpoints/[!.]*.ckpt")
-    if not (folder / MANIFEST).exists() or not any(any(folder.glob(pattern)) for pattern in learnt):
-        return None
-    earlier = read_settings(folder)
-    return None if earlier.recipe.trainer.get("fast_dev_run") else earlier
-
-
 def _labels(recipe: Recipe, cohort: pd.DataFrame, start: StoredModel | None) -> tuple[tuple[Task, ...], pd.DataFrame]:
     """Where the recipe states no classes, the starting model's come first, also those that this cohort lacks."""
     tasks, labelled = resolve_labels(cohort, recipe.tasks, recipe.columns, recipe.where)
@@ -133,34 +109,6 @@ def _labels(recipe: Recipe, cohort: pd.DataFrame, start: StoredModel | None) -> 
         return tasks, labelled
     with quiet():
         return resolve_labels(cohort, specs, recipe.columns, recipe.where)
-
-
-def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.astype("str").sort_index(axis=1).reset_index()
-
-
-def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in settings.items():
-        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
-    return flat
-
-
-def _require_same(folder: Path, earlier: Settings, recipe: Recipe, identity: dict[str, Any]) -> None:
-    before, now = _flat(as_plain(earlier.recipe)), _flat(as_plain(recipe))
-    changed = [
-        f"{key} was {before.get(key, 'unset')}"
-        for key in sorted(before.keys() | now.keys())
-        if before.get(key) != now.get(key) and key not in MAY_CHANGE and not key.startswith("trainer.logger.")
-    ]
-    if (limit := before.get("trainer.max_epochs", DEFAULT_EPOCHS)) > now.get("trainer.max_epochs", DEFAULT_EPOCHS):
-        changed.append(f"trainer.max_epochs was {limit}, and may only grow")
-    if earlier.store_fingerprint != identity["store_fingerprint"]:
-        changed.append("the store held other tiles")
-    if earlier.init_checksum != identity["init_checksum"]:
-        changed.append("--init was different")
-    if changed:
-        raise ZooError(f"{folder} holds another run: {listing(changed, 5)}. Undo the change, or name a new --out.")
 
 
 def _split(

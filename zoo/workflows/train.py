@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import yaml
 
 from zoo.data.store import TileStore
 from zoo.evaluation.scores import METRICS, read_metrics, without_ids
-from zoo.files import PathLike, output_folder, remove, write_text
+from zoo.files import PathLike, output_folder, remove
 from zoo.predictions.table import Predictions, write_predictions
 from zoo.progress import say
-from zoo.recipe import as_plain, load_recipe
+from zoo.recipe import load_recipe, write_recipe
 from zoo.reports.cards import write_card
 from zoo.reports.report import REPORT
 from zoo.spec.recipe import Recipe
@@ -68,8 +67,7 @@ def _prepare(plan: Plan) -> tuple[Plan, Path | None]:
     if unfinished := plan.unfinished():
         remove(plan.folder / METRICS)  # First, or it would vouch for the new settings.
     plan.save()
-    resolved = yaml.safe_dump(as_plain(plan.recipe), sort_keys=False, allow_unicode=True)
-    write_text(plan.folder / "recipe.yaml", resolved)
+    write_recipe(plan.folder / "recipe.yaml", plan.recipe)
     if unfinished:
         sides = plan.folds()[0].rows
         say(
