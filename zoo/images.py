@@ -11,7 +11,6 @@ from zoo.errors import ZooError
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff")
 MAX_IMAGE_PIXELS = 80_000_000
-HALF_COLOUR_FROM_PX = 600
 
 
 class UnreadableImage(ZooError):
@@ -89,10 +88,9 @@ def encode_tile(pixels: np.ndarray, suffix: str, quality: int = 90) -> bytes:
     """Encode a slide's tile for a store, to be quick to write and read.
 
     On tissue, deflate takes only a quarter off a PNG, and makes it ten times slower to write and six times to read.
-    Large JPEG tiles are shrunk for the network, which leaves nothing of the colour's finest detail.
+    JPEG with half the colour resolution would be quicker too, but changes more labels.
     """
     if suffix == ".jpg":
-        colour = "420" if len(pixels) >= HALF_COLOUR_FROM_PX else "444"
-        return simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality=quality, colorsubsampling=colour)
+        return encode(pixels, suffix, quality)
     plain = [cv2.IMWRITE_PNG_COMPRESSION, 0, cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_NONE]
     return cv2.imencode(suffix, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), plain)[1].tobytes()
