@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import weakref
 from functools import partial
 from itertools import groupby
 
@@ -59,6 +60,16 @@ def test_sigterm_and_ctrl_c_end_a_command_with_one_line_and_a_status(job, count,
         assert (ended.status, ended.last_line) == (status, f"zoo {job.words[0]}: {message}"), fault
         job.is_finished()
         job.assert_rerun_is_clean()
+
+
+def terminate_in_a_finaliser():
+    weakref.finalize(set(), signal.raise_signal, signal.SIGTERM)
+
+
+@pytest.mark.parametrize("job", ["train-no-workers"], indirect=True)
+def test_a_signal_that_python_drops_still_stops_the_command(job):
+    ended = job.run(harness.Fault(terminate_in_a_finaliser, len(job.clean.changes) // 4))
+    assert (ended.status, ended.last_line) == (143, "zoo train: stopped by SIGTERM.")
 
 
 @pytest.mark.slow

@@ -4,9 +4,9 @@ import argparse
 import importlib
 import signal
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
+from zoo.cli.signals import Terminated, stoppable
 from zoo.errors import ZooError, causes
 
 # Each has a module here with `arguments(parser)` and `run(args)`, which may return an exit status.
@@ -31,10 +31,6 @@ COMMANDS = {
 }
 
 
-class Terminated(KeyboardInterrupt):
-    """SIGTERM, which schedulers send. It stops a command as Ctrl-C does."""
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="zoo", description="Brain-tumour histopathology models. Research use only.")
@@ -50,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             args.overrides = _overrides(rest)
         elif rest:
             parser.error(f"unrecognized arguments: {' '.join(rest)}")
-        with _stopping_on_sigterm():
+        with stoppable():
             return module.run(args) or 0
     except (Exception, KeyboardInterrupt) as error:
         if any(isinstance(cause, Terminated) for cause in causes(error)):
@@ -63,20 +59,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         print(f"zoo {args.command}: {message}", file=sys.stderr)
         return status
-
-
-@contextmanager
-def _stopping_on_sigterm() -> Iterator[None]:
-    def stop(*_: object) -> None:
-        # The loader's workers may get the signal too, and torch would raise their deaths in the midst of cleaning up.
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        raise Terminated
-
-    before = signal.signal(signal.SIGTERM, stop)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 def _overrides(words: list[str]) -> dict[str, str]:
