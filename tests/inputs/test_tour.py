@@ -32,6 +32,7 @@ def guarded(arguments, home, listener):
         "PYTHONPATH": os.pathsep.join(map(str, (HERE / "guard", HERE.parents[1]))),
         "NETWORK_ATTEMPTS": str(attempts),
         "HF_ENDPOINT": f"http://127.0.0.1:{listener.getsockname()[1]}",
+        "OMP_NUM_THREADS": "1",  # Idle threads spin, which starves tests that run side by side.
         "NUMBA_DISABLE_JIT": "1",  # So few tiles are mapped sooner than UMAP compiles.
     }
     (folder := home / untidy.nfd("étude 1")).mkdir(exist_ok=True)
