@@ -40,6 +40,13 @@ def test_the_default_engine_agrees_with_fp32_and_is_cached_by_weights(tmp_path, 
     assert zoo.load(tmp_path, device="cpu").predict(TILES).equals(fast)
 
 
+def test_a_network_that_openvino_cannot_convert_runs_in_torch():
+    model = tiny.model(TASKS, TileSpec(64, 0.5, input_px=8))  # Its last pooling is wider than what is left of the tile.
+    assert Predictor(model, device="cpu").predict(TILES).equals(plain(model).predict(TILES))
+    with pytest.raises(ZooError, match="no int8 form"):
+        Predictor(model, device="cpu", precision="int8")
+
+
 def test_paths_pil_images_and_arrays_give_one_answer(tmp_path):
     model = plain(tiny.model(TASKS))
     (path := tmp_path / "tile.png").write_bytes(encode(TILES[0], ".png"))

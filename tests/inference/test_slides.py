@@ -1,16 +1,19 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import zoo
+from benchmarks.speed import inputs, ours, slide_tools
+from benchmarks.speed.peers import PEERS, installed
+from benchmarks.speed.timing import measure, warm
 from tests.made_slides import glass, tissue
 from zoo.cli.main import main
-from zoo.inference.slides import embed_slide
+from zoo.predictions.embeddings import read_embeddings
 from zoo.slides import stains
 from zoo.spec import Task, TileSpec
 from zoo.synthetic.writer import write_slide
@@ -52,12 +55,11 @@ def test_a_slide_and_its_store_get_the_same_answers(tmp_path, is_normalised):
 def test_embedding_a_slide_gives_the_features_of_its_tiles(tmp_path):
     model = zoo.load(untrained(tmp_path / "model", TileSpec(64, 0.5, input_px=64)), precision="fp32")
     pixels = tissue(320, 320)
-    places, features, _ = zip(
-        *embed_slide(model, write_slide(tmp_path / "a.svs", pixels, codec="deflate")), strict=True
-    )
-    tiles = [pixels[y : y + 64, x : x + 64] for x, y in pd.concat(places)[["x", "y"]].to_numpy()]
+    zoo.embed(model, write_slide(tmp_path / "a.svs", pixels, codec="deflate"), tmp_path / "out")
+    embedded = read_embeddings(tmp_path / "out")
+    tiles = [pixels[y : y + 64, x : x + 64] for x, y in embedded.tiles[["x", "y"]].to_numpy()]
     assert len(tiles) == 25
-    assert np.concatenate(features) == pytest.approx(model.embed(tiles), abs=1e-5)
+    assert np.asarray(embedded.features) == pytest.approx(model.embed(tiles), abs=1e-5)
 
 
 def test_a_bad_slide_sets_the_exit_status_and_the_others_are_written(tmp_path, capsys):
@@ -142,9 +144,8 @@ def test_a_slide_of_100_000_px_takes_under_600_mb_beyond_the_model(tmp_path, dow
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_the_benchmark_times_every_tool_on_much_the_same_tiles():
-    script = Path(__file__).parents[2] / "benchmarks/slides.py"
-    printed = subprocess.check_output([sys.executable, script, "--tiles", "30", "--cases", "224"], text=True)
-    counts = [int(line.split("|")[3]) for line in printed.splitlines() if line.startswith("| 224 px")]
-    assert len(counts) == 4
-    assert all(20 <= count <= 50 for count in counts)
+def test_the_benchmark_times_every_tool_on_much_the_same_tiles(tmp_path):
+    path, tile = inputs.slide(30), TileSpec(224, 0.5)
+    sides = [warm(slide_tools.table, peer, None, path, asdict(tile), python=installed(peer)) for peer in PEERS]
+    sides.append(warm(ours.slide, inputs.kather_model(tile), path, path, "auto"))
+    assert [measure(side, tmp_path).count for side in sides] == pytest.approx([35] * 4, abs=15)

@@ -13,7 +13,8 @@ def batches(count, size=10):
         rows = np.arange(start, start + size)
         frame = pd.DataFrame({"name": [f"{row:03}" for row in rows], "x": rows})
         frame = frame.assign(grade=2) if start + size == count else frame
-        yield frame, np.repeat(rows[:, None], 3, axis=1), [np.full((20, 20, 3), row, np.uint8) for row in rows]
+        yield frame
+        yield np.repeat(rows[:, None], 3, axis=1), [np.full((20, 20, 3), row, np.uint8) for row in rows]
 
 
 def test_features_ids_and_an_even_sample_of_pictures_stay_in_step(tmp_path, monkeypatch):

@@ -23,7 +23,7 @@ def embedded(tmp_path):
     features[:, 3] += 20 * (PATIENT % 2)
     frame = pd.DataFrame({"name": np.arange(40), "patient": [f"{patient:03}" for patient in PATIENT]})
     tiles = np.zeros((40, 8, 8, 3), np.uint8)
-    write_embeddings(tmp_path / "embedded", [(frame, features, tiles)], checksum="abc", synthetic=True)
+    write_embeddings(tmp_path / "embedded", [frame, (features, tiles)], checksum="abc", synthetic=True)
     rows = [f"{patient:03};{'<b>mutant' if patient % 2 else '=wildtype'};{40 + patient},5" for patient in range(20)]
     (tmp_path / "cohort.csv").write_text("\n".join(["Patient ID;IDH;Age", *rows]))
     return tmp_path / "embedded"
@@ -54,7 +54,7 @@ def test_the_map_keeps_unlike_tiles_apart_and_the_tests_find_the_planted_feature
 
 def test_without_ids_nothing_is_tested(tmp_path, plain_map):
     frame = pd.DataFrame({"name": np.arange(20), "label": ["a", "b"] * 10})
-    write_embeddings(tmp_path / "e", [(frame, np.random.default_rng(0).random((20, 4)), None)], checksum="abc")
+    write_embeddings(tmp_path / "e", [frame, (np.random.default_rng(0).random((20, 4)), None)], checksum="abc")
     result = explore(tmp_path / "e", tmp_path / "out")
     assert result.tests.empty
     assert "nothing is tested" in result.page.read_text()

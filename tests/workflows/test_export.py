@@ -207,7 +207,7 @@ def test_one_task_is_written_as_torchscript_that_gives_logits(exported, tmp_path
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not WSINFER.exists(), reason="benchmarks/slides.py installs WSInfer under .peers/")
+@pytest.mark.skipif(not WSINFER.exists(), reason="make benchmark installs WSInfer under .peers/")
 def test_the_real_wsinfer_gives_our_answers_on_the_real_slide(real_data, tmp_path):
     import openslide
 

@@ -28,6 +28,10 @@ FILE = "encoder.xml"
 _tracing = threading.Lock()
 
 
+class Unconvertible(Exception):
+    """A sound network has a step that OpenVINO lacks."""
+
+
 def converted(build: Callable[[], "WithTexture"], input_px: int, key: str | None, *, int8: bool = False) -> Any:
     """`key` identifies the encoder's weights; None keeps it out of the cache."""
     plain = partial(_cached, key and f"{key} {input_px}", partial(_traced, build, input_px))
@@ -58,7 +62,10 @@ def _traced(build: Callable[[], "WithTexture"], input_px: int) -> Any:
     with _tracing, warnings.catch_warnings(action="ignore"), torch.no_grad():
         example = torch.zeros(2, input_px, input_px, 3, dtype=torch.uint8)
         traced = torch.jit.trace(build(), example, check_trace=False)
-        return openvino.convert_model(traced, example_input=example, input=[-1, input_px, input_px, 3])
+        try:
+            return openvino.convert_model(traced, example_input=example, input=[-1, input_px, input_px, 3])
+        except Exception as error:  # Its front end has several classes of error, with no base of their own.
+            raise Unconvertible("OpenVINO cannot run this network.") from error
 
 
 def _quantised(network: Any, full_range: bool) -> Any:

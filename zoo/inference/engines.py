@@ -12,6 +12,7 @@ import numpy as np
 
 from zoo.errors import ZooError
 from zoo.parallel import cores
+from zoo.progress import say
 
 if TYPE_CHECKING:
     from zoo.models.network import WithTexture
@@ -48,9 +49,15 @@ def make_engine(
     """`key` identifies the encoder's weights, for the cache of converted networks; None keeps it out of the cache."""
     if precision == "fp32" or devices != ["cpu"]:
         return TorchEngine(build, devices, mixed=precision == "auto")
-    from zoo.inference.conversion import converted
+    from zoo.inference.conversion import Unconvertible, converted
 
-    return OpenVinoEngine(converted(build, input_px, key, int8=precision == "int8"))
+    try:
+        return OpenVinoEngine(converted(build, input_px, key, int8=precision == "int8"))
+    except Unconvertible as error:
+        if precision == "int8":
+            raise ZooError(f"{error} So it has no int8 form. Use the default precision.") from error
+        say(f"{error} It runs in torch, which is slower.")
+        return TorchEngine(build, devices, mixed=False)
 
 
 def exact_engine(build: Callable[[], "WithTexture"], input_px: int, key: str | None) -> Engine:

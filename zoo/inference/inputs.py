@@ -1,6 +1,6 @@
 """The tiles that a command is given: images, folders, tar shards and stores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -21,7 +21,7 @@ from zoo.images import decode
 from zoo.inference.features import store_tiles
 from zoo.inference.predictor import Predictor
 from zoo.inference.staining import slide_stainings
-from zoo.inference.stream import Chunk, Tile, Tiles, file_tile, loaded, score_table, stream
+from zoo.inference.stream import Tile, Tiles, file_tile, loaded, score_table
 from zoo.predictions.table import IDS, PLACE
 from zoo.progress import say, track
 from zoo.synthetic.tissue import MARKER
@@ -92,12 +92,6 @@ def _listed(shard: Path, folders: Sequence[Path]) -> tuple[pd.DataFrame, np.ndar
 
 def _shard_pixels(shard: Path, offset: int, length: int, toward_px: int) -> np.ndarray:
     return decode(read_range(shard, offset, length), toward_px)
-
-
-def batches(model: Predictor, source: Source, description: str = "Predicting") -> Iterator[tuple[pd.DataFrame, Chunk]]:
-    done = 0
-    for chunk in stream(model, source.tiles, description=description):
-        yield source.frame.iloc[done : (done := done + len(chunk.pixels))], chunk
 
 
 def predicted(model: Predictor, source: Source) -> pd.DataFrame:

@@ -81,12 +81,15 @@ def embed_slide(
     annotations: PathLike | None = None,
     name: str | None = None,
     **tiling: Any,
-) -> Iterator[tuple[pd.DataFrame, np.ndarray, np.ndarray]]:
-    """Yield the places, features and pixels of the tiles that `predict_slide` would see, a few at a time."""
+) -> Iterator[tuple[np.ndarray, np.ndarray] | pd.DataFrame]:
+    """Yield the features and pixels of the tiles that `predict_slide` would see, a few at a time; then their places."""
     name = name or Path(path).stem
     with _planned(model, path, mpp, annotations, **tiling) as plan, closing(_run(model, plan, name)) as blocks:
+        kept = [plan.corners[:0]]
         for corners, outputs, pixels in blocks:
-            yield _places(name, corners, plan.side), outputs.features, pixels
+            kept.append(corners)
+            yield outputs.features, pixels
+    yield _places(name, np.concatenate(kept), plan.side)
 
 
 @contextmanager

@@ -24,7 +24,9 @@ MOST_THUMBNAILS = 2000
 THUMBNAIL_PX = 64
 ROWS_HELD = 20_000
 
-Batch = tuple[pd.DataFrame, np.ndarray, Sequence[np.ndarray] | np.ndarray | None]
+# The next rows' ids and labels, or the next (n, width) features with their RGB tiles. They come apart since a DataFrame
+# for every few tiles would cost a tenth of the network's time on a CPU, and most of it on a GPU.
+Part = pd.DataFrame | tuple[np.ndarray, Sequence[np.ndarray] | np.ndarray | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,15 +41,15 @@ class Embeddings:
     synthetic: bool
 
 
-def write_embeddings(folder: PathLike, batches: Iterable[Batch], *, checksum: str, synthetic: bool = False) -> int:
-    """Write batches of (frame, (n, d) features, RGB tiles or None) in flat memory, and return the number of rows.
+def write_embeddings(folder: PathLike, parts: Iterable[Part], *, checksum: str, synthetic: bool = False) -> int:
+    """Write in flat memory, and return the number of rows.
 
-    Earlier embeddings in `folder` stay whole until the last batch has come.
+    Earlier embeddings in `folder` stay whole until the last part has come.
     """
     folder = Path(folder)
     sample = _Reservoir()
     with replacing(folder / FEATURES) as features, replacing(folder / TILES) as tiles, features.open("wb") as file:
-        _write_frames(tiles, _frames(batches, file, sample))
+        _write_frames(tiles, _frames(parts, file, sample))
         remove(folder / MANIFEST)
     with replacing(folder / THUMBNAILS) as draft:
         order = np.argsort(sample.rows)
@@ -91,26 +93,22 @@ class _Reservoir:
             self.pixels[slot] = resize(tiles[position], THUMBNAIL_PX)
 
 
-def _frames(batches: Iterable[Batch], file: BinaryIO, sample: _Reservoir) -> Iterator[pd.DataFrame]:
-    """Write the features as they come, and yield the frames a few batches at a time."""
-    rows, width, held = 0, 0, []
+def _frames(parts: Iterable[Part], file: BinaryIO, sample: _Reservoir) -> Iterator[pd.DataFrame]:
+    """Write the features as they come, and yield the frames in pieces of a bounded size."""
+    rows = width = described = 0
     _write_header(file, rows, width)
-    for frame, features, tiles in batches:
-        if not len(frame):
+    for part in parts:
+        if isinstance(part, pd.DataFrame):
+            yield from (_typed(part.iloc[start : start + ROWS_HELD]) for start in range(0, len(part), ROWS_HELD))
+            described += len(part)
             continue
-        width = width or features.shape[1]
-        if features.shape != (len(frame), width):
-            raise ValueError(f"{len(frame)} rows of {width} features were due, and {features.shape} came")
+        features, tiles = part
         file.write(np.ascontiguousarray(features, dtype="<f4").data)
         if tiles is not None:
             sample.offer(rows, tiles)
-        held.append(frame)
-        rows += len(frame)
-        if len(held) >= 256 or sum(map(len, held)) >= ROWS_HELD:
-            yield pd.concat([_typed(frame) for frame in held], ignore_index=True)
-            held = []
-    if held:
-        yield pd.concat([_typed(frame) for frame in held], ignore_index=True)
+        rows, width = rows + len(features), features.shape[1]
+    if described != rows:
+        raise ValueError(f"{rows} rows of features came, and ids for {described}")
     _write_header(file, rows, width)
 
 
@@ -127,14 +125,14 @@ def _typed(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _write_frames(path: Path, frames: Iterable[pd.DataFrame]) -> None:
     """Spool to disk first: Parquet needs its columns at the start, and a later input may bring another label."""
-    names, parts = dict.fromkeys((*IDS, "x", "y")), []
+    names, spooled = dict.fromkeys((*IDS, "x", "y")), []
     with tempfile.TemporaryDirectory(prefix=DRAFT, dir=path.parent) as spool:
         for number, frame in enumerate(frames):
             names |= dict.fromkeys(frame.columns)
-            parts.append(Path(spool) / f"{number}.parquet")
-            frame.to_parquet(parts[-1], index=False)
+            spooled.append(Path(spool) / f"{number}.parquet")
+            frame.to_parquet(spooled[-1], index=False)
         schema = pa.Schema.from_pandas(_typed(pd.DataFrame(columns=list(names))), preserve_index=False)
         with pq.ParquetWriter(path, schema) as writer:
-            for part in parts:
-                frame = _typed(pd.read_parquet(part).reindex(columns=list(names)))
+            for piece in spooled:
+                frame = _typed(pd.read_parquet(piece).reindex(columns=list(names)))
                 writer.write_table(pa.Table.from_pandas(frame, schema, preserve_index=False))
