@@ -1,13 +1,10 @@
-"""The figures of docs/ihc.md: python benchmarks/ihc.py {real,shares,cohort,speed} OUT
+"""The figures of docs/ihc.md: python benchmarks/ihc.py {real,shares,cohort} OUT
 
 `real` reads $ZOO_TEST_DATA. The other parts draw their own slides.
 """
 
 import argparse
 import os
-import subprocess
-import sys
-import time
 from itertools import product
 from pathlib import Path
 
@@ -16,17 +13,9 @@ import pandas as pd
 import zoo
 from zoo.evaluation.wording import estimate_text
 from zoo.ihc.outlines import MARKED_POSITIVE, read_mask
-from zoo.slides.reader import open_slide
 from zoo.synthetic.ihc import Staining, make_ihc_cohort, make_ihc_slide
 
 DEEPLIIF_MPP = 0.25
-# VmHWM, since getrusage's peak is inherited from the parent process.
-SCORE_ONE = """
-import sys, time, zoo
-result = zoo.ihc.score(sys.argv[1], sys.argv[2], model=sys.argv[3] or None)
-peak_kb = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
-print(f"  {result.method}: {result.slides.regions[0]:,} regions, {time.process_time():.1f} CPU s, {peak_kb // 1024} MB")
-"""
 
 
 def real(out: Path) -> None:
@@ -64,23 +53,8 @@ def shares(out: Path) -> None:
         print(f"  highest score of a negative slide: {found[truth == 0].max():.2f}%")
 
 
-def speed(out: Path) -> None:
-    """Each slide is scored in a process of its own, beside the cost of only reading it at the same resolution."""
-    for side_mm in (15, 30):
-        path = out / "speed" / f"{side_mm}mm-2um.svs"
-        if not path.exists():
-            make_ihc_slide(path, 0.4, size_um=1000 * side_mm, mpp=2.0, zone_um=600)
-        start = time.process_time()
-        with open_slide(path) as slide:
-            for y, x in product(range(0, slide.size[0], 720), repeat=2):
-                slide.read(x, y, 720, 720)
-        print(f"{side_mm} mm: reading alone takes {time.process_time() - start:.1f} CPU s", flush=True)
-        for model in ["", *[out / "run"] * (out / "run").is_dir()]:
-            subprocess.run([sys.executable, "-c", SCORE_ONE, path, out / "speed-scores", model], check=True)
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (real, cohort, shares, speed)}
+    parts = {part.__name__: part for part in (real, cohort, shares)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("out", type=Path)

@@ -50,6 +50,7 @@ def main() -> None:
     print("|---|---|--:|--:|---|--:|--:|--:|")
     failed = []
     with tempfile.TemporaryDirectory() as scratch:
+        os.environ["XDG_CACHE_HOME"] = f"{scratch}/cache"  # Each run starts with nothing converted.
         timed = cache(partial(measure, scratch=Path(scratch)))  # Rows may share a side.
         for name in args.groups or [name for name in GROUPS if name != "scale"]:
             for size in args.sizes:

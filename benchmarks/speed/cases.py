@@ -25,7 +25,11 @@ SLIDE_CASES: dict[str, tuple[TileSpec, Codec]] = {
 def slides(size: Inputs) -> Iterator[Row]:
     first, area = inputs.slide(20), size.pick(400, 3000)
     for name, (tile, codec) in list(SLIDE_CASES.items())[: size.pick(4, 1)]:
-        work, path, model = f"`predict_slide`, {name}", inputs.slide(area, codec), inputs.kather_model(tile)
+        work, path, model = (
+            f"`predict_slide`, {name}",
+            inputs.slide(area, codec),
+            inputs.converted(inputs.kather_model(tile)),
+        )
         default = warm(ours.slide, model, first, path, "auto", calls=size.calls)
         theirs = {
             peer: warm(slide_tools.table, peer, first, path, asdict(tile), calls=size.calls, python=installed(peer))
@@ -91,7 +95,7 @@ def modules(size: Inputs) -> Iterator[Row]:
 
 
 def tiles(size: Inputs) -> Iterator[Row]:
-    count, model = size.pick(200, 2000), inputs.kather_model(USUAL)
+    count, model = size.pick(200, 2000), inputs.converted(inputs.kather_model(USUAL))
     folder, shards = inputs.folders(count, 224), inputs.shards(count, 224)
     for work, function, source in (
         ("`predict`, a folder", "predict", folder),
@@ -103,7 +107,7 @@ def tiles(size: Inputs) -> Iterator[Row]:
         theirs = warm(plain.timm_loop, source, 224, "arrays" in work, calls=size.calls)
         yield Row(work, "tiles", warm(ours.tiles, model, function, source, count, calls=size.calls), TIMM, theirs)
     count = size.pick(200, 1000)
-    entrant, shards = inputs.model(TileSpec(512, input_px=256)), inputs.shards(count, 512)
+    entrant, shards = inputs.converted(inputs.model(TileSpec(512, input_px=256))), inputs.shards(count, 512)
     entry = warm(ours.tiles, entrant, "submit", shards, count, calls=size.calls)
     yield Row(
         "`brats.submit`, 512 to 256 px", "tiles", entry, TIMM, warm(plain.timm_loop, shards, 256, calls=size.calls)

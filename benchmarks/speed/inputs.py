@@ -141,6 +141,12 @@ def model(tile: TileSpec, backbone: str = "resnet18") -> Path:
     return kept(f"{backbone}-{tile.size_px}-{tile.input_px}-{tile.overlap}", write)
 
 
+def converted(folder: Path) -> Path:
+    """Do a model's first prediction ever, whose time and memory have a row of their own."""
+    zoo.load(folder).predict(np.zeros((8, 8, 3), np.uint8))
+    return folder
+
+
 def kather_model(tile: TileSpec) -> Path:
     """Return the shipped ResNet-18 for other tiles. Trained weights can pass int8's check, and have every column."""
     name = f"kather-{tile.size_px}-{tile.input_px}-{tile.overlap}"

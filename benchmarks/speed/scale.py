@@ -22,7 +22,11 @@ def index(store: str) -> Callable[[], int]:
 
 def scale(size: Inputs) -> Iterator[Row]:
     count, out = size.pick(100_000, 2_000_000), size.folder
-    download, store, model = inputs.download(count), out / "store", inputs.model(TileSpec(8, input_px=32), "test_resnet")
+    download, store, model = (
+        inputs.download(count),
+        out / "store",
+        inputs.converted(inputs.model(TileSpec(8, input_px=32), "test_resnet")),
+    )
     tiny: dict[str, Any] = {"model.backbone": "test_resnet", "model.pretrained": False, "tile.input_px": 32}
     tiny |= {"data.workers": WORKERS, "data.batch_size": 256, "data.augment": [], "trainer.max_epochs": 1}
     flags = [word for key, value in tiny.items() for word in (f"--{key}", value)]

@@ -40,7 +40,7 @@ def is_store(path: PathLike) -> bool:
 
 def is_unfinished_store(path: PathLike) -> bool:
     """Tell a folder that `zoo pack` or `zoo tile` left half made, whose shards must not pass for a user's own."""
-    return not is_store(path) and (Path(path) / ".parts").is_dir()
+    return not is_store(path) and any((Path(path) / sign).exists() for sign in (".parts", ".zoo-pack", ".zoo-tile"))
 
 
 def as_frame(table: pa.Table) -> pd.DataFrame:

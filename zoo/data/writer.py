@@ -170,13 +170,14 @@ class StoreWriter:
         manifest |= {"classes": list(classes), "tables": list(kept), "skipped": dict(skipped or {})}
         manifest |= {"notes": dict(notes or {}), "shards": shards}
         moves = own | {file: self.parts / f"{file}.new" for file in staged}
+        write_json(self.parts / MANIFEST, manifest)
         (self.folder / MANIFEST).unlink(missing_ok=True)
         for file, path in moves.items():
             path.replace(self.folder / file)
         for path in [*self.folder.glob("tiles-*.tar"), *self.folder.glob("table-*.parquet")]:
             if path.name not in moves and path.name not in shards:
                 path.unlink()
-        write_json(self.folder / MANIFEST, manifest)
+        (self.parts / MANIFEST).replace(self.folder / MANIFEST)
         wanted = {f"{name}.parquet" for name in names}
         for path in [path for path in self.parts.iterdir() if path.name not in wanted]:
             remove(path)

@@ -78,7 +78,9 @@ def _quantised(network: Any, full_range: bool) -> Any:
         openvino.save_model(network, plain, compress_to_fp16=False)
         command = [sys.executable, "-P", "-m", "zoo.inference.quantise", str(plain), str(small), str(int(full_range))]
         environment = os.environ | {"NNCF_CI": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
-        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        line = os.pipe()  # It closes however this process ends, and the child ends with it.
+        with os.fdopen(line[0]) as theirs, os.fdopen(line[1], "w"):
+            done = subprocess.run(command, env=environment, stdin=theirs, capture_output=True, text=True, check=False)
         if done.returncode:
             cause = done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}"
             raise ZooError(f"This model could not be made int8 ({cause}). Use the default precision.")

@@ -4,6 +4,7 @@ The activations' ranges come from drawn tissue and not from the user's tiles. On
 often, a tile's answer then depends on no other tile, and the cache holds nothing of any patient.
 """
 
+import os
 import sys
 
 import nncf
@@ -11,6 +12,7 @@ import numpy as np
 import openvino
 from nncf.quantization.advanced_parameters import AdvancedQuantizationParameters, OverflowFix
 
+from zoo.orphans import stop_after
 from zoo.synthetic.tiles import LOOKS
 from zoo.synthetic.tissue import draw_tissue, stain_of
 
@@ -37,4 +39,5 @@ def quantise(source: str, target: str, full_range: bool) -> None:
 
 
 if __name__ == "__main__":
+    stop_after(lambda: os.read(0, 1))
     quantise(sys.argv[1], sys.argv[2], sys.argv[3] == "1")

@@ -61,12 +61,13 @@ def predict_slide(
     with _planned(model, path, mpp, annotations, **tiling) as plan, closing(_run(model, plan, name)) as blocks:
         kept = [plan.corners[:0]]
 
-        def answered() -> Iterator["Outputs"]:
+        def answered() -> Iterator[dict[str, np.ndarray]]:
+            yield model.run([]).columns
             for corners, outputs, _ in blocks:
                 kept.append(corners)
-                yield outputs
+                yield outputs.columns
 
-        answers = joined(model, answered(), len(plan.corners))
+        answers = joined(answered(), len(plan.corners))
         thumbnail = _thumbnail(plan, thumbnail_px) if thumbnail_px else None
     tiles = pd.concat([_places(name, np.concatenate(kept), plan.side), answers], axis=1)
     tiles = tiles.sort_values(["y", "x"], ignore_index=True)

@@ -1,9 +1,10 @@
 """Tiles through a model, in order and in flat memory. Each thread decodes a few tiles and then scores them."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -56,9 +57,7 @@ class Chunk:
     outputs: "Outputs"
 
 
-def stream(
-    model: "Predictor", tiles: Tiles | Sequence[Tile], *, total: int | None = None, description: str = "Predicting"
-) -> Iterator[Chunk]:
+def stream(model: "Predictor", tiles: Tiles | Sequence[Tile], *, description: str = "Predicting") -> Iterator[Chunk]:
     """An unreadable tile stops the stream with its name."""
 
     def read(positions: Iterable[int]) -> tuple[list[np.ndarray], list[Any]]:
@@ -86,17 +85,18 @@ def loaded(tile: Tile, toward_px: int) -> np.ndarray:
 
 def score_table(model: "Predictor", tiles: Tiles | Sequence[Tile]) -> pd.DataFrame:
     """Return the model's columns, a row for each tile."""
-    return joined(model, (chunk.outputs for chunk in stream(model, tiles)), len(tiles))
+    return joined(chain([model.run([]).columns], (chunk.outputs.columns for chunk in stream(model, tiles))), len(tiles))
 
 
-def joined(model: "Predictor", outputs: Iterable["Outputs"], most: int) -> pd.DataFrame:
-    """Fill whole columns as the answers come: a DataFrame for every few tiles costs more than the numbers in it."""
-    columns = {name: np.empty(most, empty.dtype) for name, empty in model.run([]).columns.items()}
+def joined(parts: Iterable[Mapping[str, np.ndarray]], most: int) -> pd.DataFrame:
+    """Fill whole columns as their parts come: keeping an object for every few tiles costs more than their numbers."""
+    columns: dict[str, np.ndarray] = {}
     done = 0
-    for part in outputs:
-        for name, values in part.columns.items():
+    for part in parts:
+        columns = columns or {name: np.empty(most, values.dtype) for name, values in part.items()}
+        for name, values in part.items():
             columns[name][done : done + len(values)] = values
-        done += len(part.features)
+        done += len(values)
     return pd.DataFrame({name: values[:done] for name, values in columns.items()}, copy=False)
 
 

@@ -18,11 +18,11 @@ from zoo.errors import ZooError, listing
 from zoo.files import PathLike
 from zoo.inference.staining import slide_stainings
 from zoo.models.views import Viewer
+from zoo.orphans import follow_parent
 from zoo.parallel import cores
 from zoo.spec import LabelSpec, SplitSpec, Task, TileSpec
 from zoo.training.augment import Augmenter
 from zoo.training.dataset import Features, Pixels, TileDataset, whole
-from zoo.training.orphans import follow_parent
 from zoo.training.sampler import BatchLayout, EvaluationSampler, TrainingSampler, balancing_weights
 
 DEVICE_VIEWS = 256

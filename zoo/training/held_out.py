@@ -16,7 +16,7 @@ from zoo.inference.familiarity import SAMPLE_TILES, Familiarity, limit_for, text
 from zoo.inference.features import store_tiles, write_features
 from zoo.inference.heads import Heads
 from zoo.inference.staining import spread
-from zoo.inference.stream import stream
+from zoo.inference.stream import joined, stream
 from zoo.models.config import TEXTURE_WIDTH
 from zoo.models.seen import remember
 from zoo.models.stored import StoredModel, ensemble
@@ -81,16 +81,15 @@ class Scorer:
         if self._features is not None:
             return (self._features[rows[start : start + BLOCK_ROWS]][None] for start in range(0, len(rows), BLOCK_ROWS))
         tiles = store_tiles(self._predictor, self.plan.store, rows)
-        chunks = stream(self._predictor, tiles, total=len(rows), description=f"Scoring {self.job.name}")
+        chunks = stream(self._predictor, tiles, description=f"Scoring {self.job.name}")
         return (chunk.encoded for chunk in chunks)
 
     def table(self, rows: np.ndarray) -> pd.DataFrame:
         """Return uncalibrated predictions, with unfamiliarity as a raw distance."""
         heads, frame = Heads(self.model), self.plan.frame.loc[rows]
-        blocks = [heads(block) | self._familiarity(block) for block in self._encoded(rows)]
-        scores = {name: np.concatenate([block[name] for block in blocks]) for name in (blocks[0] if blocks else ())}
+        scores = joined((heads(block) | self._familiarity(block) for block in self._encoded(rows)), len(rows))
         known = frame.filter([*IDS, *PLACE, "group", *(task.truth for task in self.plan.settings.tasks)])
-        return known.assign(**scores, fold=self.job.fold, repeat=self.job.repeat)
+        return known.assign(**scores.set_axis(known.index), fold=self.job.fold, repeat=self.job.repeat)
 
     def close(self) -> None:
         remove(self._scratch)

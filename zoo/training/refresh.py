@@ -47,7 +47,7 @@ def with_new_familiarity(model: StoredModel, store: TileStore) -> StoredModel:
     """Make a site's tiles the familiar ones. The limit comes from a quarter of them that is not stored."""
     predictor = Predictor(model)
     rows = spread(store.labelled().sort_values(["patient", "slide"]).index.to_numpy(), SAMPLE_TILES * 4 // 3)
-    chunks = stream(predictor, store_tiles(predictor, store, rows), total=len(rows), description="Embedding")
+    chunks = stream(predictor, store_tiles(predictor, store, rows), description="Embedding")
     textures = np.concatenate([texture(chunk.encoded) for chunk in chunks])
     kept, apart = np.split(textures, [len(textures) * 3 // 4])
     if not len(kept):

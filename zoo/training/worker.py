@@ -10,7 +10,7 @@ from pathlib import Path
 
 from zoo.errors import ZooError
 from zoo.files import writing_in
-from zoo.training.orphans import stop_after
+from zoo.orphans import stop_after
 
 CAUSE_FIRST_S = 10
 
