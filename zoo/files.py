@@ -7,8 +7,9 @@ import os
 import re
 import shutil
 import uuid
+import zlib
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +74,14 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def crc_of(path: Path) -> int:
+    crc = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            crc = zlib.crc32(block, crc)
+    return crc
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
@@ -107,13 +116,12 @@ def output_folder(folder: PathLike, command: str, outputs: Collection[str]) -> I
         ours = [path for path in _present(folder, outputs) if path.is_dir()]
         for draft in [*folder.glob(DRAFTS), *(draft for path in ours for draft in path.rglob(DRAFTS))]:
             remove(draft)  # Left by a killed command.
-        _claim(marker, outputs)
+        claimed = _claim(marker, outputs)
         try:
             yield folder
-        except BaseException:
-            if not _present(folder, outputs):  # Whatever gets these names later will not be ours.
-                remove(marker)
-            raise
+        finally:
+            with suppress(OSError):  # Whatever gets one of the other names later will not be ours.
+                _record(marker, [pattern for pattern in claimed if _present(folder, [pattern])])
 
 
 @contextmanager
@@ -135,26 +143,36 @@ def _present(folder: Path, outputs: Collection[str]) -> list[Path]:
 
 
 def _require_ours(marker: Path, command: str, outputs: Collection[str]) -> None:
-    if not marker.exists() and (taken := [path.name for path in _present(marker.parent, outputs)]):
+    if taken := [path.name for path in _present(marker.parent, set(outputs) - set(_recorded(marker)))]:
         raise ZooError(
             f"{marker.parent} holds {listing(taken, 5)}, which zoo {command} did not make. Name another folder."
         )
 
 
-def _claim(marker: Path, outputs: Collection[str]) -> None:
+def _recorded(marker: Path) -> list[str]:
+    return marker.read_text(encoding="utf-8").splitlines() if marker.exists() else []
+
+
+def _record(marker: Path, patterns: list[str]) -> None:
+    if not patterns:
+        remove(marker)
+    elif patterns != _recorded(marker):
+        write_text(marker, "".join(f"{pattern}\n" for pattern in patterns))
+
+
+def _claim(marker: Path, outputs: Collection[str]) -> list[str]:
     """A command's marker lists its outputs, so that a name which two commands write has one owner at a time."""
     folder = marker.parent
     for other in set(folder.glob(f"{OWN}*")) - {marker, folder / LOCK}:
-        theirs = other.read_text(encoding="utf-8").splitlines()
+        theirs = _recorded(other)
         if set(theirs).isdisjoint(outputs):
             continue
         if _present(folder, theirs):
             command = other.name.removeprefix(OWN).replace("-", " ", 1)
             raise ZooError(f"{folder} holds unfinished work of zoo {command}. Finish that, or name another folder.")
         remove(other)
-    listed = "".join(f"{pattern}\n" for pattern in outputs)
-    if not marker.exists() or marker.read_text(encoding="utf-8") != listed:
-        write_text(marker, listed)
+    _record(marker, claimed := sorted({*outputs, *_recorded(marker)}))
+    return claimed
 
 
 def cache_folder(name: str) -> Path:

@@ -5,12 +5,13 @@ import io
 import cv2
 import numpy as np
 import simplejpeg
-from PIL import Image, PngImagePlugin, TiffImagePlugin
+from PIL import Image, ImageFile, PngImagePlugin, TiffImagePlugin
 
 from zoo.errors import ZooError
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff")
 MAX_IMAGE_PIXELS = 80_000_000
+_PHOTOMETRIC, _MIN_IS_WHITE = 262, 0  # Pillow obeys this TIFF tag at 8 bits, and not at 16.
 
 
 class UnreadableImage(ZooError):
@@ -35,9 +36,24 @@ def decode(data: bytes, toward_px: int | None = None) -> np.ndarray:
             raise UnreadableImage("not a JPEG, PNG or TIFF image" if data else "an empty file")
         with (TiffImagePlugin.TiffImageFile if is_tiff else PngImagePlugin.PngImageFile)(io.BytesIO(data)) as image:
             _check_size(image.height, image.width)
-            return to_rgb(image)
+            return _unambiguous(image)
     except (OSError, ValueError, KeyError, SyntaxError) as error:
         raise UnreadableImage(str(error)) from error
+    except (ArithmeticError, TypeError, IndexError, Image.DecompressionBombError) as error:
+        raise UnreadableImage("its header is damaged") from error
+
+
+def _unambiguous(image: ImageFile.ImageFile) -> np.ndarray:
+    """Refuse what microscopes write and Pillow would read, in silence, as another picture."""
+    is_deep = ";16" in str(image.tile[0].args) or image.mode.startswith("I")
+    is_negative = image.mode.startswith("I") and getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == _MIN_IS_WHITE
+    is_grey = len(image.getbands()) == 1 and image.mode != "P"
+    if is_grey and isinstance(image, TiffImagePlugin.TiffImageFile) and image.is_animated:
+        raise UnreadableImage("a stack of grey pages, which may be its channels; save it as one RGB image")
+    pixels = to_rgb(image)
+    if is_deep and pixels.max() < 16:
+        raise UnreadableImage("nearly black at 16 bits, so it may hold 12 or 8; scale it to the full range")
+    return 255 - pixels if is_negative else pixels
 
 
 def _check_size(height: int, width: int) -> None:

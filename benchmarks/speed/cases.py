@@ -42,7 +42,13 @@ def slides(size: Inputs) -> Iterator[Row]:
             yield Row(f"{work}, int8", "tiles", int8, LAZYSLIDE, theirs["lazyslide"])
             whole = cold(1, slide_tools.table, "lazyslide", None, path, asdict(tile), python=installed("lazyslide"))
             out = size.folder / "slide"
-            yield Row("`zoo predict`", "slide", command(1, "predict", model, path, "--out", out), LAZYSLIDE, whole)
+            yield Row(
+                "`zoo predict`",
+                "slide",
+                command(1, "predict", model, path, "--device", "cpu", "--out", out),
+                LAZYSLIDE,
+                whole,
+            )
 
 
 def tiling(size: Inputs) -> Iterator[Row]:
@@ -74,10 +80,13 @@ def loader(size: Inputs) -> Iterator[Row]:
 
 
 def training(size: Inputs) -> Iterator[Row]:
-    count, folder, store = size.pick(128, 512), inputs.folders(600, 224), inputs.store(600, 224)
-    theirs = warm(plain.training, folder, count, 2)
-    yield Row("`train`, ResNet-18", "tiles", warm(ours.training, store, count, 2), "fp32 ImageFolder script", theirs)
-    if size.large:
+    count, folder, store, script = 512, inputs.folders(600, 224), inputs.store(600, 224), "fp32 ImageFolder script"
+    if not size.large:
+        theirs = warm(plain.training, folder, count, 2)
+        yield Row("`train`, ResNet-18, an epoch", "tiles", warm(ours.training, store, count, 3), script, theirs)
+    else:
+        sides = cold(5 * count, ours.training, store, count, 5), cold(5 * count, plain.training, folder, count, 5)
+        yield Row("The same, five epochs from a cold process", "tiles", sides[0], script, sides[1])
         second, first = (warm(ours.head, inputs.store(4000, 224), 4000, after) for after in (True, False))
         yield Row("`train`, a second head on a frozen Swin-T", "tiles", second, "the first head", first)
 
@@ -126,6 +135,6 @@ def results(size: Inputs) -> Iterator[Row]:
             "Scores and report",
             "tiles",
             warm(ours.report, count),
-            "scikit-learn bootstrap",
+            "scikit-learn, extrapolated",
             warm(plain.bootstrap, count),
         )

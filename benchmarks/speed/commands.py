@@ -52,7 +52,7 @@ def core(size: Inputs) -> Iterator[Row]:
 
     folder, store, site = inputs.folders(count, 64), inputs.store(count, 64), inputs.store(count, 64, SEED + 1)
     model, short = out / "run/model", ["--model.pretrained", "false", "--tile.input_px", 64, "--trainer.max_epochs", 2]
-    script = ("two epochs of the fp32 script", plain.training, folder, count, 2)
+    script = ("two epochs of the fp32 script", plain.training, folder, count * 2 // 3, 2)  # About the training side.
     yield row("train", count, "tiles", ["resnet18", "--data", store, "--out", out / "run", *short], *script)
     yield row("adapt", count, "tiles", [model, "--data", site, "--out", out / "adapted", *short[-2:]], *script)
     loop = ("fp32 timm loop", plain.timm_loop, folder, 64)

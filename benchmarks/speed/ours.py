@@ -13,7 +13,7 @@ Work = Callable[[], Any]
 
 
 def slide(model: str, first: str, path: str, precision: Any) -> Work:
-    loaded = zoo.load(model, precision=precision)
+    loaded = zoo.load(model, device="cpu", precision=precision)
     loaded.predict_slide(first)
     return lambda: len(loaded.predict_slide(path))
 
@@ -24,7 +24,7 @@ def network(model: str, count: int) -> Work:
 
     from zoo.parallel import ordered_map
 
-    loaded = zoo.load(model)
+    loaded = zoo.load(model, device="cpu")
     side = loaded.tile.input_px
     loaded.run(batch := np.random.default_rng(0).integers(0, 256, (loaded.job_tiles, side, side, 3), np.uint8))
     batches = [batch] * (count // len(batch) // loaded.threads * loaded.threads)
@@ -52,19 +52,19 @@ def loader(store: str, size_px: int, input_px: int, workers: int = 0) -> Work:
 
 
 def training(store: str, count: int, epochs: int) -> Work:
-    """Whole epochs of `zoo.train` after the first, with its metrics and checkpoints."""
+    """A whole run, which times its epochs but the first and the last, with their metrics and checkpoints."""
     from zoo.training.module import MultitaskModule
 
     starts: list[float] = []
     MultitaskModule.on_train_epoch_start = lambda _: starts.append(time.perf_counter())  # type: ignore[method-assign]
-    settings = {"model.pretrained": False, "tile.input_px": 224, "trainer.max_epochs": epochs + 1}
+    settings = {"model.pretrained": False, "tile.input_px": 224, "trainer.max_epochs": epochs}
     settings |= {"data.augment": ["HorizontalFlip", "VerticalFlip"], "data.batch_size": 64}
     settings |= {"data.tiles_per_epoch": count, "split.ratios": [0.95, 0, 0.05], "split.validation": 0}
 
     def work() -> tuple[int, float]:
         with tempfile.TemporaryDirectory() as scratch:
             zoo.train("resnet18", store, scratch, overrides=settings)
-        return count * (epochs - 1), starts[-1] - starts[1]
+        return count * (epochs - 2), starts[-1] - starts[1]
 
     return work
 

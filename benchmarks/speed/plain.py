@@ -97,7 +97,7 @@ def training(folder: str, count: int, epochs: int) -> Work:
     steps = [transforms.RandomHorizontalFlip(), transforms.RandomVerticalFlip(), transforms.ToTensor()]
     data = datasets.ImageFolder(folder, transforms.Compose([*steps, transforms.Normalize(MEAN, STD)]))
     sampler = torch.utils.data.RandomSampler(data, num_samples=count)
-    loader = torch.utils.data.DataLoader(data, batch_size=64, sampler=sampler, num_workers=2)
+    loader = torch.utils.data.DataLoader(data, batch_size=64, sampler=sampler, num_workers=2, persistent_workers=True)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     network = models.resnet18(num_classes=len(data.classes)).to(device)
     optimiser = torch.optim.Adam(network.parameters(), 1e-4)

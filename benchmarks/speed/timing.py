@@ -81,9 +81,13 @@ def measure(side: Side, scratch: Path) -> Timing:
         process = subprocess.Popen(side.words, cwd=ROOT, env=environment, stdout=log, stderr=log, process_group=0)
 
         def watch() -> None:
+            before = 0.0
             while not ended.wait(min(0.25, 0.01 + (spent_s := time.perf_counter() - start) / 20)):
                 with suppress(psutil.Error, OSError, IndexError):
-                    peaks.append(_memory_mb(psutil.Process(process.pid)))
+                    own, held = _memory_mb(psutil.Process(process.pid))
+                    # A sum that is read while workers start or end counts pages twice, so it must show twice.
+                    peaks.append(max(own, min(held, before)))
+                    before = held
                 if spent_s > LIMIT_S:
                     process.kill()
 
@@ -101,8 +105,8 @@ def measure(side: Side, scratch: Path) -> Timing:
     return Timing(count, seconds, max(peaks))
 
 
-def _memory_mb(process: psutil.Process) -> float:
-    """A process's own peak so far or, if more, what it and its workers hold now, with shared pages counted once."""
+def _memory_mb(process: psutil.Process) -> tuple[float, float]:
+    """A process's own peak so far, and what it and its workers hold now, with shared pages counted once."""
     peak = int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[0]) * 1024
     family = [*children, process] if (children := process.children(recursive=True)) else []
-    return max(peak, sum(member.memory_full_info().pss for member in family)) / 1e6
+    return peak / 1e6, sum(member.memory_full_info().pss for member in family) / 1e6

@@ -11,6 +11,7 @@ from zoo.images import decode
 from zoo.inference import conversion
 from zoo.inference.agreement import differences
 from zoo.inference.predictor import Predictor
+from zoo.predictions.table import read_predictions
 from zoo.spec import Task
 from zoo.synthetic.tiles import make_tiles
 from zoo.synthetic.writer import write_slide
@@ -61,17 +62,22 @@ def test_a_disagreement_in_the_last_tenth_of_an_input_is_refused(folder):
     model = spoilt_on_dark_tiles(folder)
     tiles = [decode(path.read_bytes()) for path in sorted(folder.glob("tiles/*/*"))]
     assert len(model.predict(tiles)) == 480
-    with pytest.raises(ZooError, match=r"int8 disagrees with fp32 on the input: it changes label for \d+ of 384"):
+    with pytest.raises(ZooError, match=r"int8 disagrees with fp32 on these images: it changes label for \d+ of 384"):
         model.predict(tiles[:432] + [tile // 2 for tile in tiles[432:]])
 
 
-def test_each_slide_is_checked_and_one_that_disagrees_gets_no_rows(folder, tmp_path):
+def test_each_slide_is_checked_and_one_that_disagrees_gets_no_rows_and_loses_nothing(folder, tmp_path, capsys):
     pixels = np.tile(decode(next(folder.glob("tiles/tumour/*")).read_bytes()), (6, 6, 1))
     slides = [write_slide(tmp_path / f"{name}.svs", pixels // d, None, 0.5) for name, d in (("usual", 1), ("dark", 2))]
+    zoo.predict(folder / "model", slides, tmp_path / "out")
     result = zoo.predict(spoilt_on_dark_tiles(folder), slides, tmp_path / "out")
     assert list(result.failed) == ["dark"]
     assert "int8 disagrees" in result.failed["dark"]
     assert set(result.predictions.tiles["slide"]) == {"usual"}
+    assert "int8" in read_predictions(tmp_path / "out").marks.cautions[0]
+    capsys.readouterr()
+    zoo.predict(folder / "model", slides, tmp_path / "out")
+    assert "dark: 36 tiles; done before" in capsys.readouterr().err
 
 
 def test_drifting_probabilities_and_values_count_as_differences():

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -38,6 +41,36 @@ def test_the_default_engine_agrees_with_fp32_and_is_cached_by_weights(tmp_path, 
         np.testing.assert_allclose(fast[COLUMNS], exact[COLUMNS], atol=0.03)
     monkeypatch.setattr(predictor, "_encoder", lambda *_: pytest.fail("converted again"))
     assert zoo.load(tmp_path, device="cpu").predict(TILES).equals(fast)
+
+
+def test_damaged_weights_in_the_cache_are_made_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    tiny.model(TASKS).save(tmp_path / "model")
+    sound = zoo.load(tmp_path / "model", device="cpu").predict(TILES)
+    (weights,) = tmp_path.glob("glioma-zoo/openvino/*/*.bin")
+    data, quarter = bytearray(weights.read_bytes()), weights.stat().st_size // 4
+    data[quarter : 2 * quarter] = bytes(quarter)
+    (tmp_path / "damaged").write_bytes(data)
+    (tmp_path / "damaged").replace(weights)  # The first model may still have the file mapped.
+    assert zoo.load(tmp_path / "model", device="cpu").predict(TILES).equals(sound)
+
+
+RACE = """
+import sys, threading, numpy, zoo, openvino, openvino.opset13 as steps
+from zoo.inference.engines import OpenVinoEngine
+
+tiles = steps.parameter([-1, 8, 8, 3], openvino.Type.u8)
+engine, start = OpenVinoEngine(openvino.Model([steps.convert(tiles, "f32")], [tiles])), threading.Barrier(4)
+sys.setswitchinterval(1e-6)
+for _ in range(4):
+    threading.Thread(target=lambda: (start.wait(), print(engine(numpy.ones((1, 8, 8, 3), "uint8")).sum()))).start()
+"""
+
+
+@pytest.mark.slow
+def test_threads_that_make_a_process_first_predictions_at_once_all_finish():
+    for _ in range(15):  # Unguarded, about one process in three deadlocks.
+        assert subprocess.check_output([sys.executable, "-c", RACE], timeout=60).count(b"192.0") == 4
 
 
 def test_a_network_that_openvino_cannot_convert_runs_in_torch():

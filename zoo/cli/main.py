@@ -4,6 +4,7 @@ import argparse
 import importlib
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 
 from zoo.cli.signals import Terminated, stoppable
@@ -33,6 +34,7 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
+    warnings.filterwarnings("ignore", module="PIL")  # They name no file, and a damaged one gets a message of ours.
     parser = argparse.ArgumentParser(prog="zoo", description="Brain-tumour histopathology models. Research use only.")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():

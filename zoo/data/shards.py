@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from zoo.data.join import repeats
 from zoo.errors import ZooError, listing
+from zoo.files import crc_of
 from zoo.images import UnreadableImage, decode
 
 END_BYTES = 32_768
@@ -27,7 +29,7 @@ class Seal:
     @classmethod
     def of(cls, path: Path) -> "Seal":
         stat = path.stat()
-        whole = _whole_crc(path) if stat.st_size <= WHOLE_CHECK_BYTES else None
+        whole = crc_of(path) if stat.st_size <= WHOLE_CHECK_BYTES else None
         return cls(stat.st_size, stat.st_mtime_ns, _ends_crc(path, stat.st_size), whole)
 
 
@@ -36,14 +38,6 @@ def _ends_crc(path: Path, size: int) -> int:
         start = file.read(END_BYTES)
         file.seek(max(0, size - END_BYTES))
         return zlib.crc32(start + file.read())
-
-
-def _whole_crc(path: Path) -> int:
-    crc = 0
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            crc = zlib.crc32(block, crc)
-    return crc
 
 
 def broken_seals(shards: dict[Path, Seal]) -> list[str]:
@@ -65,7 +59,7 @@ def broken_seals(shards: dict[Path, Seal]) -> list[str]:
         if same and stat.st_mtime_ns != seal.mtime_ns:
             in_full = seal.size <= budget and seal.whole is not None
             budget -= seal.size * in_full
-            same = _whole_crc(path) == seal.whole if in_full else _ends_crc(path, seal.size) == seal.ends
+            same = crc_of(path) == seal.whole if in_full else _ends_crc(path, seal.size) == seal.ends
         if not same:
             faults.append(f"{path} has changed since it was indexed")
     return faults
@@ -74,6 +68,17 @@ def broken_seals(shards: dict[Path, Seal]) -> list[str]:
 def check_seals(shards: dict[Path, Seal]) -> None:
     if faults := broken_seals(shards):
         raise ZooError(f"{listing(faults)}. Put back the shards as they were, or make the store again.")
+
+
+def distinct_names(names: pd.Series, shards: pd.Series) -> pd.Series:
+    """Where tiles share a name, as when each shard counts from zero, put its shard's file stem before each."""
+    if not repeats(names).any():
+        return names
+    stems = shards.map(lambda file: Path(file).stem, na_action="ignore").astype(names.dtype)
+    names = (stems + "/" + names).fillna(names)
+    if len(twice := names[repeats(names)].unique()):
+        raise ZooError(f"More than one tile is named {listing(twice, 5)}. Give each its own name.")
+    return names
 
 
 def read_range(path: str | Path, offset: int, length: int) -> bytes:

@@ -19,8 +19,8 @@ from zoo.data.tables import SUFFIX, TEXT
 from zoo.errors import ZooError, listing
 from zoo.files import PathLike
 from zoo.progress import say
-from zoo.slides.formats import SLIDE_SUFFIXES, dicom_series, is_slide
-from zoo.slides.reader import PLAUSIBLE_MPP, SCALE_TOLERANCE, open_slide
+from zoo.slides.formats import PLAUSIBLE_MPP, SLIDE_SUFFIXES, dicom_series, is_slide
+from zoo.slides.reader import SCALE_TOLERANCE, open_slide
 from zoo.spec import TileSpec
 
 COLUMNS = ("path", "slide", "patient", "site", "mpp", "annotations")

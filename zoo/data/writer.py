@@ -18,10 +18,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from zoo.data.join import join, repeats
-from zoo.data.shards import Seal, broken_seals
+from zoo.data.join import join
+from zoo.data.shards import Seal, broken_seals, distinct_names
 from zoo.data.store import FORMAT, INDEX, MANIFEST, SCHEMA, TileStore, as_frame
-from zoo.errors import ZooError, listing
+from zoo.errors import ZooError
 from zoo.files import PathLike, output_folder, remove, replacing, write_json
 from zoo.images import decode, encode
 from zoo.progress import quiet
@@ -219,11 +219,7 @@ class StoreWriter:
         del parts
         pa.default_memory_pool().release_unused()
         index.insert(SCHEMA.names.index("shard"), "shard", pd.Categorical.from_codes(codes, list(shards)))
-        if repeats(index["name"]).any():  # As when each shard counts its keys from zero.
-            stems = index["shard"].map(lambda file: Path(file).stem).astype(index["name"].dtype)
-            index["name"] = stems + "/" + index["name"]
-            if len(twice := index["name"][repeats(index["name"])].unique()):
-                raise ZooError(f"More than one tile is named {listing(twice, 5)}. Give each its own name.")
+        index["name"] = distinct_names(index["name"], index["shard"])
         return index, shards, own
 
 

@@ -1,5 +1,6 @@
 """int8 checks itself against fp32 on a sample of each input, before it predicts the rest."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -16,12 +17,16 @@ if TYPE_CHECKING:
 
 # fp32 is four times slower, so the larger sample is taken only where the first shows a difference.
 SAMPLES = (64, 384)
-MOST_CHANGED = 0.03
+MOST_CHANGED = 0.03  # Rounded up, since any input may hold one tile on a boundary.
 # Labels can hold while probabilities drift, and pooled results rest on the probabilities.
 MOST_SHIFT = 0.05
 
 # From the tiles' positions in their input, to the pixels and stainings of those that can be read.
 Reader = Callable[[np.ndarray], tuple[Any, list[Any]]]
+
+
+class Disagreement(ZooError):
+    """The input is sound, and so are any earlier results for it."""
 
 
 def check_int8(model: "Predictor", count: int, read: Reader, what: str) -> None:
@@ -44,9 +49,9 @@ def check_int8(model: "Predictor", count: int, read: Reader, what: str) -> None:
         if size >= count or not any(changed or shift > MOST_SHIFT for changed, shift in gaps.values()):
             break
     for name, (changed, shift) in gaps.items():
-        if changed > MOST_CHANGED * tiles or shift > MOST_SHIFT:
-            moved = f", and moves the probabilities by {shift:.2f} on average" if shift else ""
-            raise ZooError(
+        if changed > math.ceil(MOST_CHANGED * tiles) or shift > MOST_SHIFT:
+            moved = f", and moves the probabilities by {shift:.3f} on average" if shift else ""
+            raise Disagreement(
                 f"int8 disagrees with fp32 on {what}: it changes {name} for {changed} of {tiles} sampled tiles{moved}. "
                 f"The limits are {MOST_CHANGED:.0%} and {MOST_SHIFT}. Use the default precision."
             )

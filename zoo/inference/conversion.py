@@ -18,7 +18,7 @@ import openvino
 
 import zoo
 from zoo.errors import ZooError
-from zoo.files import cache_folder, replacing
+from zoo.files import cache_folder, crc_of, replacing
 from zoo.progress import say
 
 if TYPE_CHECKING:
@@ -46,14 +46,21 @@ def _cached(key: str | None, make: Callable[[], Any]) -> Any:
     digest = hashlib.sha256(f"{key} {openvino.get_version()} {zoo.__version__}".encode()).hexdigest()
     folder = cache_folder("openvino") / digest[:32]
     if key and folder.is_dir():
-        with suppress(RuntimeError):  # A damaged copy is made again.
-            return openvino.Core().read_model(folder / FILE)
+        with suppress(OSError, RuntimeError):  # A damaged copy is made again.
+            if (folder / _checksum(folder)).exists():
+                return openvino.Core().read_model(folder / FILE)
     network = make()
     if key:
         with suppress(OSError, RuntimeError), replacing(folder) as draft:  # The cache may be read-only or full.
             draft.mkdir()
             openvino.save_model(network, draft / FILE, compress_to_fp16=False)
+            (draft / _checksum(draft)).touch()
     return network
+
+
+def _checksum(folder: Path) -> str:
+    """Name the empty file that vouches for a copy. OpenVINO would run damaged weights without a word."""
+    return f"{crc_of(folder / FILE):08x}{crc_of((folder / FILE).with_suffix('.bin')):08x}.crc"
 
 
 def _traced(build: Callable[[], "WithTexture"], input_px: int) -> Any:

@@ -23,6 +23,7 @@ Engine = Callable[[np.ndarray], np.ndarray]
 # Larger batches fall out of a core's cache; a GPU needs them to stay busy.
 CPU_BATCH = 8
 GPU_BATCH = 128
+_first_call = threading.Lock()
 
 
 def find_devices(device: str) -> list[str]:
@@ -97,6 +98,8 @@ class OpenVinoEngine:
         settings |= {"NUM_STREAMS": str(cores()), "INFERENCE_NUM_THREADS": cores(), "ENABLE_CPU_PINNING": False}
         self._compiled = openvino.Core().compile_model(network, "CPU", settings)
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        with _first_call:  # OpenVINO's bindings set up on a first call, and deadlock if two threads make it at once.
+            self(np.zeros((1, *network.input().partial_shape.get_min_shape()[1:]), np.uint8))
 
     def __call__(self, tiles: np.ndarray) -> np.ndarray:
         try:

@@ -1,6 +1,7 @@
 """A store through a model, and the cache of a frozen encoder's features."""
 
 import hashlib
+import os
 from functools import partial
 from pathlib import Path
 
@@ -24,7 +25,7 @@ def store_tiles(model: Predictor, store: TileStore, rows: npt.ArrayLike) -> Tile
         row = int(listed[position])
         return Tile(str(row), partial(reader.pixels, row), None if slide_of is None else stainings[slide_of[row]])
 
-    return Tiles(len(listed), at)
+    return Tiles(len(listed), at, str(store.folder))
 
 
 def write_features(model: Predictor, store: TileStore, rows: np.ndarray, path: Path) -> None:
@@ -34,6 +35,8 @@ def write_features(model: Predictor, store: TileStore, rows: np.ndarray, path: P
         np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
         for chunk in stream(model, store_tiles(model, store, rows), description="Embedding"):
             file.write(chunk.encoded[0].tobytes())
+        file.flush()
+        os.fsync(file.fileno())  # Nothing would notice the holes that a power cut leaves, and later runs train on it.
 
 
 def cached_features(model: Predictor, store: TileStore) -> Path:

@@ -12,10 +12,10 @@ import pandas as pd
 from zoo.data.cohort import read_cohort
 from zoo.data.join import join
 from zoo.data.layouts import class_map, survey
-from zoo.data.shards import read_range
+from zoo.data.shards import distinct_names, read_range
 from zoo.data.sources import read_samples, stated
 from zoo.data.store import TileStore, is_store, is_unfinished_store
-from zoo.errors import ZooError
+from zoo.errors import ZooError, listing
 from zoo.files import PathLike
 from zoo.images import decode
 from zoo.inference.features import store_tiles
@@ -57,19 +57,23 @@ def open_sources(model: Predictor, inputs: Sequence[Path], table: PathLike | Non
     files = layout.images.reindex(columns=["name", "path", "label"])
     # Shards are listed first so that a table can be joined, and a damaged one is named before any compute is spent.
     listed = [_listed(shard, layout.folders) for shard in track(layout.shards, "Listing shards")]
-    ends = np.cumsum([len(files), *(len(places) for _, places in listed)])
+    counts = [len(files), *(len(places) for _, places in listed)]
     places = np.concatenate([np.empty((0, 2), np.int64), *(places for _, places in listed)])
     frame = pd.concat([files[["name", "label"]].astype("str"), *(part for part, _ in listed)], ignore_index=True)
     names, paths = frame["name"].array, files["path"].array
+    homes = np.repeat(np.arange(-1, len(listed), dtype=np.int32), counts)
+    frame["name"] = distinct_names(
+        frame["name"], pd.Series(pd.Categorical.from_codes(homes, list(map(str, layout.shards))))
+    )
     frame = frame if table is None else join(frame, read_cohort(table))
     if model.config.stain and frame.reindex(columns=["patient", "slide"]).isna().all(axis=None):
         say("Estimating each tile's stain from itself. A store, or a --table of the tiles' slides, gives better ones.")
 
     def unstained(row: int) -> Tile:
-        if row < ends[0]:
+        if homes[row] < 0:
             return file_tile(Path(paths[row]), names[row])
-        shard = layout.shards[int(ends.searchsorted(row, side="right")) - 1]
-        return Tile(f"{shard}: {names[row]}", partial(_shard_pixels, shard, *places[row - ends[0]]))
+        shard = layout.shards[homes[row]]
+        return Tile(f"{shard}: {names[row]}", partial(_shard_pixels, shard, *places[row - len(files)]))
 
     stainings, slide_of = slide_stainings(frame, lambda row, px: loaded(unstained(row), px), model.viewer)
 
@@ -77,7 +81,7 @@ def open_sources(model: Predictor, inputs: Sequence[Path], table: PathLike | Non
         return unstained(row) if slide_of is None else unstained(row)._replace(staining=stainings[slide_of[row]])
 
     synthetic = any((f / MARKER).is_file() for folder in layout.folders for f in (folder, folder.parent))
-    return [*sources, Source(frame, Tiles(len(frame), at), synthetic)]
+    return [*sources, Source(frame, Tiles(len(frame), at, listing(loose, 3)), synthetic)]
 
 
 def _listed(shard: Path, folders: Sequence[Path]) -> tuple[pd.DataFrame, np.ndarray]:

@@ -28,6 +28,8 @@ from zoo.recipe import validated
 if TYPE_CHECKING:
     from zoo.models.network import Network, WithTexture
 
+INT8_NOTE = "Predicted in int8, which changes a few answers in a hundred at most, going by a sample."
+
 
 @dataclass(frozen=True)
 class Outputs:
@@ -66,7 +68,7 @@ class Predictor:
         self.precision, self.devices = precision, find_devices(device)
         # What a model says of its own training data's scores does not mark predictions on other data, but this does.
         trained = validated(Marks, self.config.provenance.get("marks", {}), "The model's provenance")
-        self.marks = Marks(synthetic=trained.synthetic)
+        self.marks = Marks(trained.synthetic, notes=(INT8_NOTE,) * (precision == "int8"))
         on_cpu = self.devices == ["cpu"]
         if precision == "int8" and not on_cpu:
             raise ZooError("int8 is for CPUs. Use the default precision on a GPU, or add --device cpu.")

@@ -40,6 +40,7 @@ class Tiles:
 
     count: int
     at: Callable[[int], Tile]
+    origin: str
 
     def __len__(self) -> int:
         return self.count
@@ -69,7 +70,7 @@ def stream(model: "Predictor", tiles: Tiles | Sequence[Tile], *, description: st
         encoded = model.encode(pixels, stainings)
         return Chunk(pixels, encoded, model.answer(encoded))
 
-    check_int8(model, len(tiles), read, "the input")
+    check_int8(model, len(tiles), read, tiles.origin if isinstance(tiles, Tiles) else "these images")
     with progress(description, len(tiles)) as advance:
         for chunk in ordered_map(work, range(0, len(tiles), model.job_tiles), model.threads):
             advance(len(chunk.pixels))

@@ -65,11 +65,9 @@ def features(
     keys = folded(slides["patient"]).fillna(slides["slide"] + "/slide")
     cases = [files for _, files in slides.groupby(keys, sort=False)]
     settings = {"method_version": METHOD_VERSION, "tile_um": float(tile_um), "regions": regions}
-    if masks:  # Claimed apart: a folder of ours may also hold the user's own labels.
-        with output_folder(out, "grade features --masks", [f"*{suffix}" for suffix in MASK_SUFFIXES]):
-            pass
+    drawn = [f"*{suffix}" for suffix in MASK_SUFFIXES] if masks else []
     threads = min(cores(), MOST_THREADS)
-    with output_folder(out, "grade features", (FEATURES, MANIFEST, REGIONS, MEASURED)) as folder:
+    with output_folder(out, "grade features", (FEATURES, MANIFEST, REGIONS, MEASURED, *drawn)) as folder:
         remove(folder / MANIFEST)
         within = max(1, threads // len(cases))
         work = ordered_map(lambda files: _measured(files, folder, settings, masks, within), cases, threads)

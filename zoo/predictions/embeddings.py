@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 from zipfile import BadZipFile
 
 import numpy as np
@@ -26,7 +26,7 @@ ROWS_HELD = 20_000
 
 # The next rows' ids and labels, or the next (n, width) features with their RGB tiles. They come apart since a DataFrame
 # for every few tiles would cost a tenth of the network's time on a CPU, and most of it on a GPU.
-Part = pd.DataFrame | tuple[np.ndarray, Sequence[np.ndarray] | np.ndarray | None]
+Part: TypeAlias = pd.DataFrame | tuple[np.ndarray, Sequence[np.ndarray] | np.ndarray | None]
 
 
 @dataclass(frozen=True, eq=False)

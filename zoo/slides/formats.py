@@ -21,6 +21,8 @@ _OTHER_SLIDES = (".mrxs", ".dcm", ".vms", ".vmu", ".czi")
 _UNSUPPORTED = (".isyntax", ".i2syntax", ".vsi", ".kfb", ".sdpc", ".lif", ".nd2")  # Known, so that they get a message.
 SLIDE_SUFFIXES = _TIFF_SLIDES + _OTHER_SLIDES + _UNSUPPORTED
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+PLAUSIBLE_MPP = (0.05, 50.0)
+_LARGEST_TILE_PX = 1024
 PROBES, PROBE_BYTES = 16, 16_384
 _MAX_IMAGE_BYTES = 8 * images.MAX_IMAGE_PIXELS
 
@@ -35,7 +37,16 @@ def is_slide(path: PathLike) -> bool:
         return False
     if path.suffix.lower() not in (".tif", ".tiff"):
         return path.suffix.lower() in SLIDE_SUFFIXES
-    return path.is_file() and openslide.OpenSlide.detect_format(path) is not None
+    vendor = path.is_file() and openslide.OpenSlide.detect_format(path)
+    return bool(vendor) and not (vendor == "generic-tiff" and _is_one_tile(path))
+
+
+def _is_one_tile(path: Path) -> bool:
+    """Some tools save even a tile in TIFF's tiled layout. It is small, and has no pyramid and no scan's pixel size."""
+    with suppress(openslide.OpenSlideError), openslide.OpenSlide(path) as handle:
+        is_scan = float(handle.properties.get("openslide.mpp-x", "inf")) <= PLAUSIBLE_MPP[1]
+        return handle.level_count == 1 and max(handle.dimensions) <= _LARGEST_TILE_PX and not is_scan
+    return False
 
 
 def dicom_series(path: PathLike) -> str | None:

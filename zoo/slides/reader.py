@@ -18,7 +18,7 @@ from zoo.errors import ZooError
 from zoo.files import PathLike
 from zoo.parallel import ordered_map
 from zoo.progress import track
-from zoo.slides.formats import is_slide, open_file
+from zoo.slides.formats import PLAUSIBLE_MPP, is_slide, open_file
 from zoo.slides.pyramid import CellCache, ImagePyramid, Pyramid, SlidePyramid
 
 __all__ = ["ICC_POLICY", "NoPixelSize", "Scale", "Slide", "is_slide", "open_slide"]
@@ -26,7 +26,6 @@ __all__ = ["ICC_POLICY", "NoPixelSize", "Scale", "Slide", "is_slide", "open_slid
 # Stored values are used as they are. Most scanners and public tile sets have no profile, so applying one where it
 # exists would add a difference between sites.
 ICC_POLICY = "ignore"
-PLAUSIBLE_MPP = (0.05, 50.0)
 MAX_SIDE_PX = 2_000_000
 SCALE_TOLERANCE = 0.02  # Scanners' "40x" runs from 0.245 to 0.255 microns; resampling by so little only blurs.
 CACHE_BYTES = 64 * 2**20

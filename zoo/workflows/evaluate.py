@@ -69,7 +69,8 @@ def _unseen(
     model: Predictor, store: TileStore, frame: pd.DataFrame, seen: pd.Series, include_seen: bool
 ) -> tuple[pd.DataFrame, Marks]:
     name = store.folder.resolve().name
-    marks = Marks(store.synthetic or model.marks.synthetic, data=name, notes=scale_notes(model, frame))
+    notes = (*model.marks.notes, *scale_notes(model, frame))
+    marks = Marks(store.synthetic or model.marks.synthetic, data=name, notes=notes)
     if not seen.any():
         return frame, marks
     patients = frame.loc[seen, "patient"].fillna(frame["slide"]).nunique()

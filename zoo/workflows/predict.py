@@ -90,7 +90,7 @@ def predict(
             raise ZooError("--annotations is for one slide. For several, give a table with an annotations column.")
         slides = slides.assign(annotations=os.fspath(annotations))
     sources, labels = open_sources(model, input_paths(others), table), label_settings(model)
-    notes = [note for source in sources for note in scale_notes(model, source.frame)]
+    notes = [*model.marks.notes, *(note for source in sources for note in scale_notes(model, source.frame))]
     marks = Marks(model.marks.synthetic or any(source.synthetic for source in sources), notes=tuple(notes))
     lists = [path for path in paths if path.suffix.lower() in TABLE_SUFFIXES and path.is_file()]
     listed = [read_cohort(path) for path in [*lists, *filter(None, [table])] if len(slides)]

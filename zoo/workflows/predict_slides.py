@@ -13,6 +13,7 @@ import zoo
 from zoo.data.slide_inputs import slide_table
 from zoo.errors import ZooError
 from zoo.files import file_name, read_json, remove, replacing, write_json
+from zoo.inference.agreement import Disagreement
 from zoo.inference.slides import SlidePrediction, check_pixel_size, predict_slide
 from zoo.predictions.geojson import write_geojson
 from zoo.progress import say
@@ -53,16 +54,18 @@ def predict_slides(model: "Predictor", slides: pd.DataFrame, out: Path, **tiling
         if finished:
             tiles, summary = finished
         else:
-            files.clear()
             try:
                 options = {"mpp": row.get("mpp"), "annotations": row.get("annotations"), **tiling}
                 result = predict_slide(model, row["path"], name=row["slide"], thumbnail_px=MAP_PX, **options)
             except (ZooError, OSError) as error:  # A failure to write, below, is no fault of one slide's.
+                if not isinstance(error, Disagreement):
+                    files.clear()
                 failed[row["slide"]] = str(error)
                 summaries.append(ids | {"status": "failed", "note": str(error), "path": row["path"]})
                 say(f"[{number}/{len(slides)}] {row['slide']}: failed.")
                 continue
             tiles, summary = result.tiles, _summary(result, "annotations" in row)
+            files.clear()
             files.write(model, result, row["slide"], key, summary)
         told = [f"{len(tiles):,} tiles" if len(tiles) else "no tissue, so no class", summary["note"]]
         told.append("done before" if finished else None)
