@@ -40,7 +40,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(GROUPS))
     parser.add_argument("--sizes", nargs="+", choices=("small", "large"), default=["small", "large"])
-    parser.add_argument("--only", default="", metavar="TEXT", help="only rows whose work or baseline has this text")
+    parser.add_argument(
+        "--only", nargs="+", default=[""], metavar="TEXT", help="only rows whose work or baseline has one of these"
+    )
     args = parser.parse_args()
     if unknown := set(args.groups) - set(GROUPS):
         parser.error(f"there is no group {unknown.pop()}")
@@ -56,7 +58,7 @@ def main() -> None:
             for size in args.sizes:
                 for row in GROUPS[name](Inputs(size == "large", Path(scratch, size))):
                     try:
-                        if args.only in f"{row.work} {row.against}":
+                        if any(text in f"{row.work} {row.against}" for text in args.only):
                             print(line(row, timed(row.ours), timed(row.theirs)), flush=True)
                     except Failed as error:
                         say(str(error))

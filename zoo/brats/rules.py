@@ -10,6 +10,7 @@ import pandas as pd
 from zoo.brats.editions import ID, PREDICTION, TARGET, Edition, find_edition
 from zoo.brats.metrics import confusion_cells, edition_metrics
 from zoo.brats.patches import count_patches, find_files, read_patches
+from zoo.data.join import repeats
 from zoo.data.table_files import check_shape, count_lines
 from zoo.data.tables import TEXT, find_column, numbers, read_table
 from zoo.errors import ZooError, listing
@@ -35,7 +36,9 @@ def check(
         check_shape(file, lines, text.readline().count(",") + 1)
     form = f"The organisers take comma-separated UTF-8 text whose first line is exactly {ID},{PREDICTION}."
     try:
-        table = pd.read_csv(file, dtype=TEXT, keep_default_na=False, compression=None)
+        # In pieces, as the parser makes a Python object of each cell on its way.
+        with pd.read_csv(file, dtype=TEXT, keep_default_na=False, compression=None, chunksize=50_000) as pieces:
+            table = pd.concat(pieces)
     except ValueError as error:
         return [f"{file} is not a plain CSV file ({str(error).strip()}). {form}"]
     if not {ID, PREDICTION} <= set(table.columns):
@@ -46,8 +49,8 @@ def check(
         matches = ids.str.contains(rules.pattern)
         problems += _problem(ids[~matches & (ids != "")], f"Ids must look like {rules.example_id}, and these do not")
         ids = _as_joined(ids, rules)
-        if not table[ID].duplicated().any():
-            problems += _problem(ids[ids.duplicated() & matches], "These ids occur twice, under different paths")
+        if not repeats(table[ID]).any():
+            problems += _problem(ids[repeats(ids) & matches], "These ids occur twice, under different paths")
     if input is not None:
         files = find_files(input, rules)
         patches = track(read_patches(files, rules), "Listing patches", count_patches(files))
@@ -119,7 +122,7 @@ def _row_problems(ids: pd.Series, given: pd.Series, edition: Edition) -> list[st
     return [
         *([] if len(ids) else ["There are no rows."]),
         *([f"The {ID} is blank in {blanks:,} of the rows."] if (blanks := int((ids == "").sum())) else []),
-        *_problem(ids[ids.duplicated() & (ids != "")], "Each id may occur once, and these recur"),
+        *_problem(ids[repeats(ids) & (ids != "")], "Each id may occur once, and these recur"),
         *_problem(ids[~whole], "Labels must be integers, and are not for"),
         *_problem(ids[whole & ~labels.between(0, last)], f"Labels of {edition.year} are 0 to {last}, and are not for"),
     ]

@@ -10,11 +10,15 @@ from zoo.models.stored import StoredModel
 
 HASHES_PER_PATIENT = 16
 MOST_LOOSE_HASHES = 50_000
+REMEMBERED_BY = ["hash", "length", "patient", "slide"]
 
 
 def _owners(frame: pd.DataFrame) -> pd.Series:
-    """Each tile's patient, else its slide; missing for a tile with neither."""
-    return ("p" + frame["patient"].astype("str")).fillna("s" + frame["slide"].astype("str"))
+    """Number each tile's patient, else its slide, from 1. A tile with neither has 0."""
+    patients, slides = (pd.factorize(frame[column])[0] + 1 for column in ("patient", "slide"))
+    return pd.Series(
+        np.where(patients > 0, patients, np.where(slides > 0, patients.max(initial=0) + slides, 0)), frame.index
+    )
 
 
 def remember(model: StoredModel, trained: pd.DataFrame, before: StoredModel | None = None) -> StoredModel:
@@ -22,11 +26,11 @@ def remember(model: StoredModel, trained: pd.DataFrame, before: StoredModel | No
 
     A patient's slides take turns. The largest files go first, since unrelated patients may share a blank tile.
     """
-    tiles = trained[["hash", "length", "slide"]].assign(owner=_owners(trained))
+    tiles = trained[["hash", "length"]].assign(owner=_owners(trained), slide=pd.factorize(trained["slide"])[0])
     tiles = tiles.sort_values(["length", "hash"], ascending=False)
-    owned, loose = tiles.dropna(subset="owner"), tiles[tiles["owner"].isna()]
+    owned, loose = tiles[tiles["owner"] > 0], tiles[tiles["owner"] == 0]
     owned = owned[owned["length"] * 4 >= owned.groupby("owner")["length"].transform("max")]
-    owned = owned.iloc[np.argsort(owned.groupby(["owner", "slide"], dropna=False).cumcount(), kind="stable")]
+    owned = owned.iloc[np.argsort(owned.groupby(["owner", "slide"]).cumcount(), kind="stable")]
     chosen = pd.concat([owned.groupby("owner").head(HASHES_PER_PATIENT), loose.head(MOST_LOOSE_HASHES)])
     hashes, complete = chosen["hash"].to_numpy(np.uint64), len(chosen) == len(tiles)
     if earlier := before.part("seen") if before else None:
@@ -41,5 +45,6 @@ def seen_rows(model: StoredModel, cohort: pd.DataFrame) -> pd.Series:
     """
     seen = model.part("seen")
     matched = np.isin(cohort["hash"].to_numpy(np.uint64), seen.get("hashes", np.empty(0, np.uint64)))
-    owners = _owners(cohort) if "complete" in seen else _owners(cohort).fillna("")
-    return owners.isin(owners[matched].dropna().unique()) | matched
+    owners = _owners(cohort)
+    known = set(owners[matched].unique()) - ({0} if "complete" in seen else set())
+    return owners.isin(known) | matched

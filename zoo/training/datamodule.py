@@ -144,7 +144,9 @@ class TileDataModule(lightning.LightningDataModule):
         """Return the rows that have any label, and their targets in the module's order of tasks and classes."""
         if not self.tasks:
             return rows, np.empty((len(rows), 0), dtype=np.float32)
-        targets = encode_targets(self.rows.frame.loc[rows], self._from_module("tasks", self.tasks))
+        targets = encode_targets(
+            self.rows.frame.filter(like="truth.").loc[rows], self._from_module("tasks", self.tasks)
+        )
         kept = ~np.isnan(targets).all(axis=1)
         return np.asarray(rows)[kept], targets[kept]
 

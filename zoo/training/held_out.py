@@ -18,7 +18,7 @@ from zoo.inference.heads import Heads
 from zoo.inference.staining import spread
 from zoo.inference.stream import joined, stream
 from zoo.models.config import TEXTURE_WIDTH
-from zoo.models.seen import remember
+from zoo.models.seen import REMEMBERED_BY, remember
 from zoo.models.stored import StoredModel, ensemble
 from zoo.predictions.calibration import calibrate, recalibrated
 from zoo.predictions.table import IDS, PLACE
@@ -143,7 +143,9 @@ def assemble(plan: Plan, features: Path | None) -> tuple[StoredModel, list[FoldR
     members = [fold_result(plan, job, features)] if (job := plan.final()) else [r for r in raw if r.job.repeat == 0]
     model = ensemble([member.model for member in members]).with_part("familiar", members[0].model.part("familiar"))
     used = np.concatenate([side for member in members for side in (member.job.rows.train, member.job.rows.validation)])
-    model = remember(_tuned(plan, model, tuning_rows(raw, None)), plan.frame.loc[np.unique(used)], plan.init())
+    model = remember(
+        _tuned(plan, model, tuning_rows(raw, None)), plan.frame[REMEMBERED_BY].loc[np.unique(used)], plan.init()
+    )
     results = []
     for result in raw:
         tuned = _tuned(plan, result.model, tuning_rows(raw, result))
