@@ -2,7 +2,7 @@
 
     python benchmarks/robustness.py $ZOO_TEST_DATA OUT [NAME...]
 
-Four fixed folds of two samples each; ResNet-18, one network, one view at 150 px. It resumes, and takes about an hour
+Four fixed folds of two samples each; ResNet-18, one network, one view at 150 px. It resumes, and takes about 80 minutes
 of one core.
 """
 
@@ -33,10 +33,10 @@ SCANNER = [
 ]
 
 
-def candidate(strength: float, more: list | None = None, stain: str | None = None) -> dict:
+def candidate(strength: float, more: list | None = None, stain: str | None = None, **model: object) -> dict:
     augment = ["D4", {"StainJitter": {"strength": strength}}, *(more or [])]
     data = {"batch_size": 32, "sampling": "balanced", "tiles_per_epoch": 2048, "augment": augment}
-    return {"model": TUNED, "data": data, "stain": stain, "trainer": {"max_epochs": 4}}
+    return {"model": TUNED | model, "data": data, "stain": stain, "trainer": {"max_epochs": 4}}
 
 
 CONFIGURATIONS = {
@@ -45,6 +45,8 @@ CONFIGURATIONS = {
     "strong": candidate(0.7, SCANNER),
     "macenko": candidate(0.3, stain="macenko"),
     "reinhard": candidate(0.3, stain="reinhard"),
+    "gentle": candidate(0.3, lr=5e-4),
+    "torchvision": candidate(0.3, lr=5e-4, backbone="resnet18.tv_in1k"),
 }
 
 
