@@ -37,7 +37,7 @@ def test_a_full_disk_is_named_in_one_line_and_a_rerun_gives_the_clean_result(job
         assert job.is_finished() == bool(job.earlier)
         assert not list(job.out.rglob(DRAFTS))
         job.assert_rerun_is_clean()
-    assert stopped >= count / 2
+    assert stopped >= count / 3  # Publishing over a model is mostly renames and removals, which need no room.
 
 
 def test_another_full_disk_is_not_blamed_on_the_output_folder(tmp_path):
