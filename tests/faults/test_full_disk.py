@@ -25,7 +25,9 @@ WRITERS += ["evaluate", "export-wsinfer", "publish", "publish-again", "brats-sub
 )
 def test_a_full_disk_is_named_in_one_line_and_a_rerun_gives_the_clean_result(job, count):
     stopped = 0
-    for change in range(0, len(job.clean.changes), -(-len(job.clean.changes) // count)):
+    # Publishing is mostly renames and removals, which need no room, so a sample would miss its few writes.
+    step = 1 if job.words[0] == "publish" else -(-len(job.clean.changes) // count)
+    for change in range(0, len(job.clean.changes), step):
         job.reset()
         ended = job.run(harness.Fault(harness.fill_disk, change))
         if ended.status == 0:  # Only renames were left to do.
@@ -37,7 +39,7 @@ def test_a_full_disk_is_named_in_one_line_and_a_rerun_gives_the_clean_result(job
         assert job.is_finished() == bool(job.earlier)
         assert not list(job.out.rglob(DRAFTS))
         job.assert_rerun_is_clean()
-    assert stopped >= count / 3  # Publishing over a model is mostly renames and removals, which need no room.
+    assert stopped >= count / 2
 
 
 def test_another_full_disk_is_not_blamed_on_the_output_folder(tmp_path):
