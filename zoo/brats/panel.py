@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import compress, islice
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from zoo.files import PathLike
 from zoo.images import UnreadableImage
 from zoo.inference.loading import as_predictor
 from zoo.inference.predictor import Predictor
-from zoo.parallel import ordered_map
+from zoo.parallel import batched, ordered_map
 from zoo.progress import say
 from zoo.spec import Task
 
@@ -72,9 +72,8 @@ class Panel:
 
     def answer(self, patches: Iterable[Patch]) -> Generator[Answers, None, None]:
         """Yield batches in order. Threads decode and predict a few at a time, so memory stays flat."""
-        patches = iter(patches)
         size = max(model.job_tiles for model, _, _ in self._members)
-        batches = iter(lambda: list(islice(patches, size)), [])
+        batches = batched(patches, size)
         yield from ordered_map(self._answer, batches, max(model.threads for model, _, _ in self._members))
 
     def _answer(self, batch: list[Patch]) -> Answers:

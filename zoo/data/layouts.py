@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 
 import pandas as pd
@@ -17,6 +16,7 @@ from zoo.data.store import is_store, is_unfinished_store
 from zoo.data.tables import TEXT
 from zoo.errors import ZooError, listing
 from zoo.files import PathLike, read_json
+from zoo.parallel import batched
 
 BRATS_CLASSES = {"CT", "PN", "MP", "NC", "IC", "WM", "LI", "DM", "PL", "NOTA"}
 # Pictures that zoo cannot decode. They are listed as tiles, so that they are named as unreadable and not passed over.
@@ -109,7 +109,7 @@ def _images_among(files: Iterator[str], layout: Layout) -> Iterator[str]:
 
 def _sorted_text(paths: Iterator[str], source: Path) -> pd.Series:
     batches = [pd.Series([], dtype=TEXT)]
-    while batch := list(islice(paths, 65_536)):
+    for batch in batched(paths, 65_536):
         try:
             batches.append(pd.Series(batch, dtype=TEXT))
         except UnicodeEncodeError as error:

@@ -46,6 +46,12 @@ def on_disk(paths: pd.Series, table: Path) -> pd.Series:
     return paths.map(lambda path: found[path] or path, na_action="ignore").astype(TEXT)
 
 
+def located(cells: pd.Series, table: Path) -> pd.Series:
+    """Return the files that a table's column names, where `read_cohort` has not resolved it."""
+    folder = str(table.absolute().parent)
+    return on_disk(cells.map(lambda text: resolved(folder, text), na_action="ignore"), table)
+
+
 def _speller() -> Callable[[str], str | None]:
     """Return a function that finds a path in any spelling, and lists each folder at most once."""
 

@@ -12,7 +12,7 @@ from PIL import Image
 
 from zoo.data.cohort import has_ids, read_cohort
 from zoo.data.join import one_spelling
-from zoo.data.locating import name_key, on_disk, resolved
+from zoo.data.locating import located, name_key, on_disk
 from zoo.data.sources import is_image, walk
 from zoo.data.store import is_store
 from zoo.data.tables import SUFFIX, TEXT
@@ -74,10 +74,8 @@ def slide_table(
 
 def with_paths(cohort: pd.DataFrame) -> pd.DataFrame:
     """As `with_files`, but with no `path` column, slide ids such as `a.svs` are the paths."""
-    table = Path(cohort.attrs["origin"])
     if "path" not in cohort and has_ids(cohort, "slide"):
-        folder = str(table.absolute().parent)
-        paths = on_disk(cohort["slide"].map(lambda name: resolved(folder, name), na_action="ignore"), table)
+        paths = located(cohort["slide"], Path(cohort.attrs["origin"]))
         if any(Path(path).is_file() for path in paths.dropna() if re.search(SUFFIX, path.lower())):
             cohort = cohort.assign(path=paths)
     return with_files(cohort)

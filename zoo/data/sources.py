@@ -18,7 +18,8 @@ from zoo.images import IMAGE_SUFFIXES
 
 MAX_PATTERN_FILES = 100_000
 MAX_TILE_BYTES = 512_000_000
-STORE_SIGNS = frozenset({"store.json", ".zoo-pack", ".zoo-tile"})
+STORE_MARKERS = (".zoo-pack", ".zoo-tile")
+STORE_SIGNS = frozenset({"store.json", *STORE_MARKERS})
 JSON_COLUMNS: dict[str, type] = dict.fromkeys(("name", "patient", "slide", "site", "label"), str) | {"mpp": float}
 JSON_COLUMNS |= dict.fromkeys(("x", "y", "width", "height"), int)
 COMPRESSED_SHARDS = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")

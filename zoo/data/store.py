@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from zoo.data.cohort import read_cohort
 from zoo.data.join import join
 from zoo.data.shards import Seal, TileReader, check_seals
+from zoo.data.sources import STORE_MARKERS
 from zoo.data.tables import TEXT
 from zoo.errors import ZooError
 from zoo.files import PathLike, read_json
@@ -40,7 +41,7 @@ def is_store(path: PathLike) -> bool:
 
 def is_unfinished_store(path: PathLike) -> bool:
     """Tell a folder that `zoo pack` or `zoo tile` left half made, whose shards must not pass for a user's own."""
-    return not is_store(path) and any((Path(path) / sign).exists() for sign in (".parts", ".zoo-pack", ".zoo-tile"))
+    return not is_store(path) and any((Path(path) / sign).exists() for sign in (".parts", *STORE_MARKERS))
 
 
 def as_frame(table: pa.Table) -> pd.DataFrame:

@@ -4,10 +4,9 @@ import csv
 import re
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain, islice
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -28,9 +27,8 @@ from zoo.data.table_files import (
 )
 from zoo.errors import ZooError, listing
 from zoo.files import PathLike
+from zoo.parallel import batched
 from zoo.progress import say
-
-Item = TypeVar("Item")
 
 TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
 BATCH_CELLS = 100_000  # Python's strings are too large to hold them all.
@@ -159,18 +157,14 @@ def _as_frame(path: Path, rows: Iterable[Row], lines: int = 0) -> pd.DataFrame:
     )
     width = len(names)
     parts: list[list[pa.Array]] = [[] for _ in names]
-    batches = (_flat(path, batch, width) for batch in _batched(body, 1 + BATCH_CELLS // width))
-    for group in _batched(batches, 1 + width // 200):  # Hundreds of rows at once: each piece of a column has a cost.
+    batches = (_flat(path, batch, width) for batch in batched(body, 1 + BATCH_CELLS // width))
+    for group in batched(batches, 1 + width // 200):  # Hundreds of rows at once: each piece of a column has a cost.
         cells = pa.concat_arrays(group)
         for first, part in enumerate(parts):
             part.append(cells.take(np.arange(first, len(cells), width)))
     columns = (pd.array(pa.chunked_array(part, pa.large_string()), dtype=TEXT) for part in parts)
     named = zip(names, columns, header, strict=True)
     return _without_totals(pd.DataFrame({name: text for name, text, own in named if own or not text.isna().all()}))
-
-
-def _batched(items: Iterator[Item], size: int) -> Iterator[list[Item]]:
-    return iter(lambda: list(islice(items, size)), [])
 
 
 def _flat(path: Path, rows: list[Row], width: int) -> pa.Array:

@@ -9,7 +9,6 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +23,7 @@ from zoo.data.store import FORMAT, INDEX, MANIFEST, SCHEMA, TileStore, as_frame
 from zoo.errors import ZooError
 from zoo.files import PathLike, output_folder, remove, replacing, write_json
 from zoo.images import decode, encode
+from zoo.parallel import batched
 from zoo.progress import quiet
 
 STORE_FILES = (MANIFEST, INDEX, "tiles-*.tar", "table-*.parquet")
@@ -224,9 +224,8 @@ class StoreWriter:
 
 
 def _collected(rows: Iterable[dict[str, Any]]) -> pa.Table:
-    schema, rows, batches = SCHEMA.remove(SCHEMA.names.index("shard")), iter(rows), []
-    while batch := list(islice(rows, BATCH_ROWS)):
-        batches.append(pa.RecordBatch.from_pylist(batch, schema))
+    schema = SCHEMA.remove(SCHEMA.names.index("shard"))
+    batches = [pa.RecordBatch.from_pylist(batch, schema) for batch in batched(rows, BATCH_ROWS)]
     return pa.Table.from_batches(batches, schema)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from zoo.data.cohort import read_cohort
 from zoo.data.join import one_spelling
-from zoo.data.locating import on_disk, resolved
+from zoo.data.locating import located
 from zoo.data.slide_inputs import TABLE_SUFFIXES, fill_pixel_sizes, with_paths
 from zoo.data.sources import expand, is_image, walk
 from zoo.data.tables import find_column
@@ -72,8 +72,7 @@ def _from_table(path: Path) -> pd.DataFrame:
         say(f"{path}: left out the H&E slides, {plain.sum():,} in all.")
         table = table[~plain]
     if "mask" in table:
-        folder = str(path.absolute().parent)
-        table["mask"] = on_disk(table["mask"].map(lambda text: resolved(folder, text), na_action="ignore"), path)
+        table["mask"] = located(table["mask"], path)
     return table
 
 

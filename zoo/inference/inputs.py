@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +21,7 @@ from zoo.inference.features import store_tiles
 from zoo.inference.predictor import Predictor
 from zoo.inference.staining import slide_stainings
 from zoo.inference.stream import Tile, Tiles, file_tile, loaded, score_table
+from zoo.parallel import batched
 from zoo.predictions.table import IDS, PLACE
 from zoo.progress import say, track
 from zoo.synthetic.tissue import MARKER
@@ -88,7 +88,7 @@ def _listed(shard: Path, folders: Sequence[Path]) -> tuple[pd.DataFrame, np.ndar
     """Return what a shard says of its tiles, and each one's (offset, length). The images themselves are passed over."""
     classes, samples = class_map(shard, folders), read_samples(shard, images=False)
     frames, places = [], [np.empty((0, 2), np.int64)]
-    while batch := list(islice(samples, LISTED_AT_ONCE)):
+    for batch in batched(samples, LISTED_AT_ONCE):
         frames.append(pd.DataFrame([{"name": sample.key} | stated(shard, sample, classes) for sample in batch]))
         places.append(np.array([(sample.offset, sample.length) for sample in batch]))
     return pd.concat(frames or [pd.DataFrame()]), np.concatenate(places)

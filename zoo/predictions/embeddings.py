@@ -25,7 +25,7 @@ THUMBNAIL_PX = 64
 ROWS_HELD = 20_000
 
 # The next rows' ids and labels, or the next (n, width) features with their RGB tiles. They come apart since a DataFrame
-# for every few tiles would cost a tenth of the network's time on a CPU, and most of it on a GPU.
+# for every few tiles costs more than a small network does.
 Part: TypeAlias = pd.DataFrame | tuple[np.ndarray, Sequence[np.ndarray] | np.ndarray | None]
 
 
@@ -103,10 +103,12 @@ def _frames(parts: Iterable[Part], file: BinaryIO, sample: _Reservoir) -> Iterat
             described += len(part)
             continue
         features, tiles = part
+        if features.shape[1] != (width := width or features.shape[1]):
+            raise ValueError(f"Rows of {width} features were due, and {features.shape} came")
         file.write(np.ascontiguousarray(features, dtype="<f4").data)
         if tiles is not None:
             sample.offer(rows, tiles)
-        rows, width = rows + len(features), features.shape[1]
+        rows += len(features)
     if described != rows:
         raise ValueError(f"{rows} rows of features came, and ids for {described}")
     _write_header(file, rows, width)

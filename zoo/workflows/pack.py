@@ -20,7 +20,7 @@ from zoo.data.writer import StoreWriter, Tile, as_stored, writing_store
 from zoo.errors import ZooError, listing
 from zoo.files import PathLike, remove
 from zoo.images import UnreadableImage
-from zoo.parallel import ordered_map
+from zoo.parallel import batched, ordered_map
 from zoo.progress import progress, quiet, say
 
 Item = TypeVar("Item")
@@ -161,8 +161,7 @@ def _verified(
         except OSError as error:
             return item, error.strerror or str(error)
 
-    rest = iter(items)
-    jobs = iter(lambda: list(islice(rest, TILES_PER_JOB)), [])
+    jobs = batched(items, TILES_PER_JOB)
     for results in ordered_map(lambda job: [attempt(item) for item in job], jobs):
         advance(len(results))
         for item, result in results:
